@@ -3,13 +3,13 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from airflow_sqlx.provider.discovery import load_dags
-    from airflow_sqlx.provider.factory import SqlxDag, SqlxTaskGroup
+    from airflow_sqlx.provider.dags.factory import SqlxDag, SqlxTaskGroup
+    from airflow_sqlx.provider.dags.loader import load_dags
 
 __version__ = "0.1.0"
 __all__ = ["SqlxDag", "SqlxTaskGroup", "load_dags"]
 
-_MODULES = {"SqlxDag": "factory", "SqlxTaskGroup": "factory", "load_dags": "discovery"}
+_MODULES = {"SqlxDag": "factory", "SqlxTaskGroup": "factory", "load_dags": "loader"}
 
 
 def __getattr__(name: str) -> object:
@@ -18,4 +18,4 @@ def __getattr__(name: str) -> object:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from importlib import import_module
 
-    return getattr(import_module(f"{__name__}.provider.{_MODULES[name]}"), name)
+    return getattr(import_module(f"{__name__}.provider.dags.{_MODULES[name]}"), name)

@@ -17,7 +17,7 @@ from environment import DAG_ID, STATE, configure_airflow
 
 from airflow_sqlx.cli.terminal import say
 from airflow_sqlx.errors import SqlxError
-from airflow_sqlx.warehouse.local import HOST, local_warehouse
+from airflow_sqlx.warehouse.local.launcher import HOST, local_warehouse
 
 USER = "admin"
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)

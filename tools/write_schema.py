@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from airflow_sqlx.config import options
+from airflow_sqlx.config import dag_options as options
 
 
 def schema() -> Any:

@@ -11,10 +11,10 @@ from rich.filesize import decimal
 from rich.live import Live
 from rich.text import Text
 
-from airflow_sqlx.cli.scheduling import Outcome, Status
-from airflow_sqlx.cli.selecting import Chosen
+from airflow_sqlx.cli.selection_flags import Chosen
 from airflow_sqlx.cli.terminal import counted, printable
 from airflow_sqlx.graph.outline import Kind
+from airflow_sqlx.runs.scheduling import Outcome, Status
 from airflow_sqlx.warehouse.report import Report
 
 _STYLES: dict[Status, str] = {

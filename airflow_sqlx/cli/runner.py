@@ -4,12 +4,12 @@ import time
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from airflow_sqlx.cli.scheduling import Outcome
-from airflow_sqlx.cli.selecting import Chosen
+from airflow_sqlx.cli.selection_flags import Chosen
 from airflow_sqlx.cli.stopping import Stop
 from airflow_sqlx.errors import SqlxError
+from airflow_sqlx.runs.scheduling import Outcome
 from airflow_sqlx.warehouse.errors import ActionFailed, AssertionFailed
-from airflow_sqlx.warehouse.options import RunIdentity
+from airflow_sqlx.warehouse.job_options import RunIdentity
 from airflow_sqlx.warehouse.report import Report
 
 if TYPE_CHECKING:

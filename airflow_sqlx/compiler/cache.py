@@ -16,8 +16,8 @@ import msgspec
 
 import airflow_sqlx
 from airflow_sqlx.compiler.diagnostics import SourceError
-from airflow_sqlx.compiler.files import MEGABYTE, ProjectFiles
 from airflow_sqlx.compiler.options import CacheOptions, Overrides
+from airflow_sqlx.compiler.project.files import MEGABYTE, ProjectFiles
 from airflow_sqlx.graph.model import Graph
 
 # Only files with these endings are ever deleted, in case the folder is not ours alone.
@@ -92,7 +92,7 @@ def _key(files: ProjectFiles, overrides: Overrides) -> str:
     # An install from git changes the compiler but not the version.
     package = Path(airflow_sqlx.__file__).parent
     for path in sorted(
-        [*package.glob("compiler/*.py"), *package.glob("compiler/runtime/*.js"), package / "graph/model.py"]
+        [*package.glob("compiler/**/*.py"), *package.glob("compiler/engine/runtime/*.js"), package / "graph/model.py"]
     ):
         digest.update(path.read_bytes())
     return digest.hexdigest()

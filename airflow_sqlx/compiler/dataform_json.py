@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from airflow_sqlx.compiler.diagnostics import CompileError
-from airflow_sqlx.compiler.settings import project_config
+from airflow_sqlx.compiler.project.settings import project_config
 from airflow_sqlx.graph.model import (
     Action,
     Assertion,

@@ -2,18 +2,18 @@
 
 import time
 
-from airflow_sqlx.compiler.actions import build_action
-from airflow_sqlx.compiler.config_reader import check_combinations
 from airflow_sqlx.compiler.diagnostics import Place, Problems
-from airflow_sqlx.compiler.evaluation import Evaluation
-from airflow_sqlx.compiler.files import ProjectFiles
-from airflow_sqlx.compiler.linking import link
-from airflow_sqlx.compiler.naming import Names
+from airflow_sqlx.compiler.engine.evaluation import Evaluation
+from airflow_sqlx.compiler.engine.sandbox import Rendered, Report
+from airflow_sqlx.compiler.linking.actions import build_action
+from airflow_sqlx.compiler.linking.config_reader import check_combinations
+from airflow_sqlx.compiler.linking.dependencies import link
+from airflow_sqlx.compiler.linking.naming import Names
 from airflow_sqlx.compiler.options import Overrides
-from airflow_sqlx.compiler.sandbox import Rendered, Report
-from airflow_sqlx.compiler.settings import apply_overrides, load_settings
-from airflow_sqlx.compiler.sources import read_sources
-from airflow_sqlx.compiler.supply import Supply
+from airflow_sqlx.compiler.project.files import ProjectFiles
+from airflow_sqlx.compiler.project.required_modules import Supply
+from airflow_sqlx.compiler.project.settings import apply_overrides, load_settings
+from airflow_sqlx.compiler.project.sources import read_sources
 from airflow_sqlx.graph.model import Action, Graph
 
 CONSOLE_LOGGER = "airflow_sqlx.console"

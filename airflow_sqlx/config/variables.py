@@ -7,8 +7,8 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from airflow_sqlx.compiler.settings import read_settings
-from airflow_sqlx.config.options import VarPattern, VarType
+from airflow_sqlx.compiler.project.settings import read_settings
+from airflow_sqlx.config.dag_options import VarPattern, VarType
 from airflow_sqlx.errors import SqlxError, did_you_mean
 
 if TYPE_CHECKING:

@@ -3,13 +3,14 @@
 from msgspec.structs import replace
 
 from airflow_sqlx.graph.model import Assertion, Storage, Table, Target
-from airflow_sqlx.planning import layout
+from airflow_sqlx.planning import table_layout
 from airflow_sqlx.planning.plan import PlanError
-from airflow_sqlx.planning.rendering import quote_name, quote_string, render
+from airflow_sqlx.planning.rendering import render
 from airflow_sqlx.planning.script import Parts, Write
-from airflow_sqlx.planning.state import Kind, TableState
 from airflow_sqlx.planning.strategies import NEW_ROWS, hold
-from airflow_sqlx.planning.tokens import closed
+from airflow_sqlx.planning.table_state import Kind, TableState
+from airflow_sqlx.sql.quoting import quote_name, quote_string
+from airflow_sqlx.sql.tokens import closed
 
 
 def kind_of(action: Table | Assertion) -> Kind:
@@ -44,7 +45,7 @@ def build(table: Table, state: TableState | None, parts: Parts) -> Write:
 def replaceable(table: Table, state: TableState) -> bool:
     """Whether BigQuery accepts CREATE OR REPLACE."""
     storage = _storage(table)
-    same_layout = layout.same_partitioning(storage, state) and layout.same_clustering(storage, state)
+    same_layout = table_layout.same_partitioning(storage, state) and table_layout.same_clustering(storage, state)
     iceberg = storage.iceberg is not None or state.biglake_configuration is not None
     return state.kind == kind_of(table) and same_layout and not iceberg
 

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from airflow_sqlx.graph.model import Incremental
 from airflow_sqlx.planning.plan import PlanError
-from airflow_sqlx.planning.rendering import quote_name
-from airflow_sqlx.planning.state import Field, TableState
+from airflow_sqlx.planning.table_state import Field, TableState
+from airflow_sqlx.sql.quoting import quote_name
 
 Fields = tuple[Field, ...]
 # The column types that BigQuery lets a value of each type be written to, besides its own.

@@ -6,14 +6,14 @@ This is what `preserveGovernanceControls` asks for. It holds without that settin
 import re
 
 from airflow_sqlx.graph.model import Table
-from airflow_sqlx.planning import building, layout
+from airflow_sqlx.planning import building, table_layout
 from airflow_sqlx.planning.columns import Fields, compare, match, walk
 from airflow_sqlx.planning.plan import PlanError
 from airflow_sqlx.planning.repeats import is_blind_append
 from airflow_sqlx.planning.script import Parts, Write
-from airflow_sqlx.planning.state import TableState
 from airflow_sqlx.planning.strategies import overwrite
-from airflow_sqlx.planning.tokens import without_comments
+from airflow_sqlx.planning.table_state import TableState
+from airflow_sqlx.sql.tokens import without_comments
 
 _CREATED_POLICY = re.compile(
     r"CREATE\s+(?:OR\s+REPLACE\s+)?ROW\s+ACCESS\s+POLICY\s+(?:IF\s+NOT\s+EXISTS\s+)?`?(\w+)", re.IGNORECASE
@@ -42,7 +42,7 @@ def refill(table: Table, state: TableState, query: str, columns: Fields | None, 
             f"{obstacle}. Have the action create them (`bigqueryPolicyTags` on a column, CREATE ROW ACCESS POLICY "
             "in post_operations), or remove them from the table."
         )
-    every_row = layout.every_partition(state, "DATAFORM_DEST.")
+    every_row = table_layout.every_partition(state, "DATAFORM_DEST.")
     fitting = match(state.schema.fields, query, columns)
     return Write(overwrite(table.target, f"(\n{fitting.query}\n)", fitting.columns, every_row))
 

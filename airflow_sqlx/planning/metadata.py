@@ -3,7 +3,7 @@
 from airflow_sqlx.graph.model import BaseAction, Column
 from airflow_sqlx.planning.columns import Fields
 from airflow_sqlx.planning.plan import PlanError
-from airflow_sqlx.planning.state import TableState
+from airflow_sqlx.planning.table_state import TableState
 
 _TABLE_DESCRIPTION_LIMIT = 16_384
 _COLUMN_DESCRIPTION_LIMIT = 1_024

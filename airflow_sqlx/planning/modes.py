@@ -2,7 +2,7 @@
 
 from airflow_sqlx.graph.model import Action, Assertion, Operation, Script, Table, Unsupported
 from airflow_sqlx.planning.plan import Cause, Mode, PlanError
-from airflow_sqlx.planning.state import TableState
+from airflow_sqlx.planning.table_state import TableState
 
 Runnable = Table | Operation | Assertion
 

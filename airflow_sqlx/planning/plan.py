@@ -5,7 +5,7 @@ from enum import Enum, StrEnum
 from msgspec import Struct
 
 from airflow_sqlx.errors import SqlxError
-from airflow_sqlx.planning.state import Field
+from airflow_sqlx.planning.table_state import Field
 
 
 class PlanError(SqlxError):

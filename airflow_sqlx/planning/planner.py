@@ -5,20 +5,20 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from airflow_sqlx.graph.model import Assertion, Incremental, Operation, Script, Table, Target
-from airflow_sqlx.planning import building, governance, layout
+from airflow_sqlx.planning import building, governance, table_layout
 from airflow_sqlx.planning.columns import Fields, fit
 from airflow_sqlx.planning.metadata import check_metadata
 from airflow_sqlx.planning.modes import Runnable, choose_mode, variant
 from airflow_sqlx.planning.plan import Cause, Mode, Plan
 from airflow_sqlx.planning.probe import Probe, probe_of
-from airflow_sqlx.planning.rendering import quote_name
 from airflow_sqlx.planning.repeats import is_repeatable_rebuild
 from airflow_sqlx.planning.resuming import Progress, remainder
 from airflow_sqlx.planning.script import Parts, Write, assemble, parts_of
-from airflow_sqlx.planning.state import TableState
-from airflow_sqlx.planning.statements import Splitter, Statement
 from airflow_sqlx.planning.strategies import new_rows, write_incrementally
-from airflow_sqlx.planning.tokens import mentions, tokenize
+from airflow_sqlx.planning.table_state import TableState
+from airflow_sqlx.sql.quoting import quote_name
+from airflow_sqlx.sql.statements import Splitter, Statement
+from airflow_sqlx.sql.tokens import mentions, tokenize
 
 _RESUMED = "the statements that an earlier try committed are left out"
 
@@ -99,7 +99,7 @@ def _plan_table(table: Table, state: TableState | None, facts: Facts, cause: Cau
         given = _query_columns(table.incremental, state, probe, facts)
         fitting = fit(table.incremental, state, new_rows(table.incremental, parts.query.text), given)
         write = write_incrementally(table, table.incremental, state, fitting)
-        notes = (*fitting.notes, *layout.describe_differences(table.storage, state))
+        notes = (*fitting.notes, *table_layout.describe_differences(table.storage, state))
         plan = replace(plan, schema=fitting.schema, notes=notes)
     elif state and (controls := _controls_at_risk(table, state, parts, facts)):
         write = governance.refill(table, state, parts.query.text, facts.columns(probe), controls)
@@ -149,7 +149,7 @@ def _plan_assertion(assertion: Assertion, facts: Facts) -> Plan:
 
 def _over_every_partition(query: str, table: Target, state: TableState) -> str:
     """A built-in assertion reads the whole table, which BigQuery may refuse to do without a partition filter."""
-    for condition in layout.every_partition(state):
+    for condition in table_layout.every_partition(state):
         for token in reversed(tokenize(query)):
             if token.kind == "name" and mentions(token.text, table):
                 filtered = f"(SELECT * FROM {token.text} WHERE {condition})"

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from airflow_sqlx.planning.repeats import is_repeatable
 from airflow_sqlx.planning.script import Parts, Write, assemble
-from airflow_sqlx.planning.statements import Effect, Statement
+from airflow_sqlx.sql.statements import Effect, Statement
 
 
 class Probe(Struct, frozen=True):

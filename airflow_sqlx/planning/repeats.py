@@ -2,8 +2,8 @@
 
 from airflow_sqlx.graph.model import Action, Assertion, Table, Target
 from airflow_sqlx.planning.script import Parts, parts_of
-from airflow_sqlx.planning.statements import Command, Effect, Splitter, Statement
-from airflow_sqlx.planning.tokens import mentions
+from airflow_sqlx.sql.statements import Command, Effect, Splitter, Statement
+from airflow_sqlx.sql.tokens import mentions
 
 _HOLD_NO_ROWS = {"VIEW", "FUNCTION", "PROCEDURE"}
 _READ_ROWS = {"SELECT", "CLONE", "COPY", "|"}

@@ -9,8 +9,8 @@ from msgspec import Struct
 from airflow_sqlx.planning.plan import Cause, Plan, WriteLines
 from airflow_sqlx.planning.repeats import is_repeatable, may_run_again_from_its_start
 from airflow_sqlx.planning.script import disassemble
-from airflow_sqlx.planning.statements import Effect, Statement
-from airflow_sqlx.planning.tokens import lines
+from airflow_sqlx.sql.statements import Effect, Statement
+from airflow_sqlx.sql.tokens import lines
 
 _VOLATILE = ("SELECT", "CURRENT_", "RAND", "GENERATE_UUID")
 

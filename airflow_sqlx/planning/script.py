@@ -4,8 +4,8 @@ from msgspec import Struct
 
 from airflow_sqlx.graph.model import Script
 from airflow_sqlx.planning.plan import PlanError, WriteLines
-from airflow_sqlx.planning.statements import Effect, Splitter, Statement, split
-from airflow_sqlx.planning.tokens import closed, lines
+from airflow_sqlx.sql.statements import Effect, Splitter, Statement, split
+from airflow_sqlx.sql.tokens import closed, lines
 
 _OPEN_SCOPE = "BEGIN -- DECLARE must come first in a block"
 _CLOSE_SCOPE = "END; -- of the block opened for DECLARE"

@@ -3,13 +3,14 @@
 from msgspec.structs import replace
 
 from airflow_sqlx.graph.model import Incremental, Table, Target
-from airflow_sqlx.planning import layout
+from airflow_sqlx.planning import table_layout
 from airflow_sqlx.planning.columns import Fitting
 from airflow_sqlx.planning.plan import PlanError
-from airflow_sqlx.planning.rendering import enclose, quote_name, quote_path, render
+from airflow_sqlx.planning.rendering import render
 from airflow_sqlx.planning.script import Write
-from airflow_sqlx.planning.state import TableState
-from airflow_sqlx.planning.tokens import closed, tokenize
+from airflow_sqlx.planning.table_state import TableState
+from airflow_sqlx.sql.quoting import enclose, quote_name, quote_path
+from airflow_sqlx.sql.tokens import closed, tokenize
 
 NEW_ROWS = "sqlx_new_rows"
 _DESTINATION = "DATAFORM_DEST."
@@ -57,7 +58,9 @@ def _overwrite_partitions(table: Table, incremental: Incremental, state: TableSt
         raise PlanError("insert-overwrite needs `bigquery.partitionBy`")
     expressions = [closed(table.storage.partition_by)]
     # Until a rebuild, a row goes only if the config's partitioning and the table's both say that it is replaced.
-    if not layout.same_partitioning(table.storage, state) and (actual := layout.partition_expression(state)):
+    if not table_layout.same_partitioning(table.storage, state) and (
+        actual := table_layout.partition_expression(state)
+    ):
         expressions.append(actual)
     prepare, conditions = [hold(fit.query)], []
     for number, partition in enumerate(expressions, start=1):
@@ -76,7 +79,7 @@ def _limits(incremental: Incremental, state: TableState) -> list[str]:
     limits = [enclose(predicate) for predicate in incremental.predicates if tokenize(predicate)]
     if tokenize(incremental.update_partition_filter):
         return [enclose(_of_destination(incremental.update_partition_filter, state)), *limits]
-    return layout.every_partition(state, _DESTINATION) + limits
+    return table_layout.every_partition(state, _DESTINATION) + limits
 
 
 def _of_destination(condition: str, state: TableState) -> str:

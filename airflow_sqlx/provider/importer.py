@@ -13,11 +13,11 @@ from airflow.sdk.importers import (
     FilesystemDagDefinition,
 )
 
-from airflow_sqlx.compiler.settings import SETTINGS_FILES
-from airflow_sqlx.config.project import FILE_NAME
+from airflow_sqlx.compiler.project.settings import SETTINGS_FILES
+from airflow_sqlx.config.airflow_yaml import FILE_NAME
 from airflow_sqlx.errors import SqlxError
-from airflow_sqlx.provider.drop_in import dags_asked_for
-from airflow_sqlx.provider.search import find_projects, settings_file
+from airflow_sqlx.provider.dags.drop_in import dags_asked_for
+from airflow_sqlx.provider.dags.search import find_projects, settings_file
 
 if TYPE_CHECKING:
     from airflow.dag_processing.bundles.base import BaseDagBundle

@@ -2,7 +2,7 @@
 
 from typing import Any, get_type_hints
 
-from airflow_sqlx.config.settings import DESCRIPTIONS, Settings
+from airflow_sqlx.config.provider_settings import DESCRIPTIONS, Settings
 
 
 def get_provider_info() -> dict[str, Any]:

@@ -5,8 +5,8 @@ from urllib.parse import quote
 
 from airflow.providers.common.compat.sdk import AirflowPlugin
 
-from airflow_sqlx.provider import listener
-from airflow_sqlx.provider.manifest import DAG_TAG, ERRORS_TAG
+from airflow_sqlx.provider.compat import listener
+from airflow_sqlx.provider.dags.manifest import DAG_TAG, ERRORS_TAG
 
 _ICON = (
     '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 24 24" fill="none" stroke="#7a8699" stroke-width="2">'
@@ -31,7 +31,7 @@ class _LazyPage:
     """An ASGI app that imports the page, and FastAPI with it, at the first request."""
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        from airflow_sqlx.provider.page.app import app
+        from airflow_sqlx.provider.ui.app import app
 
         await app(scope, receive, send)
 

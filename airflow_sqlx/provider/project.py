@@ -9,9 +9,9 @@ from typing import Any
 from airflow.providers.common.compat.sdk import conf
 from msgspec.structs import replace
 
-from airflow_sqlx.compiler.project import compile_project
-from airflow_sqlx.config.project import DagEntry
-from airflow_sqlx.config.settings import Settings, read_provider_settings
+from airflow_sqlx.compiler.api import compile_project
+from airflow_sqlx.config.airflow_yaml import DagEntry
+from airflow_sqlx.config.provider_settings import Settings, read_provider_settings
 from airflow_sqlx.config.variables import parse_time_vars
 from airflow_sqlx.graph.model import Action, Graph
 from airflow_sqlx.graph.outline import Outline, actions_by_id, outline_of

@@ -9,7 +9,7 @@ import msgspec
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 from asgiref.sync import sync_to_async
 
-from airflow_sqlx.provider.connection import Connection
+from airflow_sqlx.provider.operators.connection import Connection
 from airflow_sqlx.warehouse.errors import ActionFailed
 from airflow_sqlx.warehouse.report import JobReference
 

@@ -13,16 +13,16 @@ from airflow_sqlx.planning.plan import Plan
 from airflow_sqlx.planning.planner import can_go_on, plan_action
 from airflow_sqlx.planning.repeats import is_harmless_to_repeat
 from airflow_sqlx.planning.resuming import Progress
-from airflow_sqlx.warehouse import failures
-from airflow_sqlx.warehouse.api import ApiError
+from airflow_sqlx.warehouse import job_errors
 from airflow_sqlx.warehouse.errors import ActionFailed, JobRunning
-from airflow_sqlx.warehouse.facts import Refused, WarehouseFacts
 from airflow_sqlx.warehouse.history import History
+from airflow_sqlx.warehouse.job_options import RunIdentity
+from airflow_sqlx.warehouse.job_resource import JobError
 from airflow_sqlx.warehouse.ledger import Entry, Ledger
-from airflow_sqlx.warehouse.options import RunIdentity
+from airflow_sqlx.warehouse.lookups import Refused, WarehouseFacts
 from airflow_sqlx.warehouse.outcome import Outcome
 from airflow_sqlx.warehouse.report import JobReference, Report
-from airflow_sqlx.warehouse.resources import JobError
+from airflow_sqlx.warehouse.rest import ApiError
 from airflow_sqlx.warehouse.site import Site
 
 log = logging.getLogger(__name__)
@@ -144,15 +144,15 @@ class Attempt:
         if not self._stuck(progress) and self._prepare_another_job(error):
             return None
         failed_at = max((child.line for child in self._ledger.children(entry) if child.error), default=0)
-        message = failures.with_failing_line(error, entry.job.sql, failed_at)
-        raise self._failure(message, progress, retryable=failures.is_retryable(error))
+        message = job_errors.with_failing_line(error, entry.job.sql, failed_at)
+        raise self._failure(message, progress, retryable=job_errors.is_retryable(error))
 
     def _prepare_another_job(self, error: JobError) -> bool:
         """Whether one more job is worth sending in this try."""
         failed = self._history.failures_in_a_row() % _JOBS_PER_TRY
         if failed and error.reason == "notFound":
             return self._site.finds_dataset_missing()
-        if not (failed and failures.is_transient(error)):
+        if not (failed and job_errors.is_transient(error)):
             return False
         log.warning("Sending another job after a transient error: %s", error.message)
         # Longer than between calls: BigQuery counts a table's changes over ten seconds.
@@ -182,6 +182,6 @@ class Attempt:
     def _failure(self, message: str, progress: Progress | None, *, retryable: bool) -> ActionFailed:
         stuck = self._stuck(progress)
         if progress:
-            message += "\n" + failures.committed_and_way_on(self._action, self._call.identity, progress, stuck=stuck)
+            message += "\n" + job_errors.committed_and_way_on(self._action, self._call.identity, progress, stuck=stuck)
         report = self.report and replace(self.report, wrote=bool(progress and progress.written))
-        return ActionFailed(failures.about(self._action, message), retryable=retryable and not stuck, report=report)
+        return ActionFailed(job_errors.about(self._action, message), retryable=retryable and not stuck, report=report)

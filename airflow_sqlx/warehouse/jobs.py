@@ -8,11 +8,11 @@ from contextlib import suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
-from airflow_sqlx.warehouse.api import Api, ApiError, path
 from airflow_sqlx.warehouse.errors import ActionFailed
-from airflow_sqlx.warehouse.options import JobOptions
+from airflow_sqlx.warehouse.job_options import JobOptions
+from airflow_sqlx.warehouse.job_resource import Job, JobPage, Results
 from airflow_sqlx.warehouse.report import JobReference
-from airflow_sqlx.warehouse.resources import Job, JobPage, Results
+from airflow_sqlx.warehouse.rest import Api, ApiError, path
 
 log = logging.getLogger(__name__)
 

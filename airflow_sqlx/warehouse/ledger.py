@@ -17,10 +17,10 @@ from airflow_sqlx.graph.model import BaseAction
 from airflow_sqlx.planning.plan import Cause, Plan, WriteLines
 from airflow_sqlx.planning.resuming import Progress, Trace, progress_of
 from airflow_sqlx.warehouse.errors import ActionFailed
+from airflow_sqlx.warehouse.job_options import RunIdentity
+from airflow_sqlx.warehouse.job_resource import Job
 from airflow_sqlx.warehouse.jobs import JobIdTaken, Jobs, Request
-from airflow_sqlx.warehouse.options import RunIdentity
 from airflow_sqlx.warehouse.report import JobReference, Receipt
-from airflow_sqlx.warehouse.resources import Job
 
 _CHANGES_NOTHING = ("SELECT", "ASSERT", "BEGIN_TRANSACTION", "ROLLBACK_TRANSACTION")
 # BigQuery allows 64 on a job. The rest are left to the run's and ours.

@@ -7,7 +7,7 @@ from airflow_sqlx.planning.metadata import metadata_patch
 from airflow_sqlx.planning.modes import Runnable
 from airflow_sqlx.planning.plan import Mode, Plan
 from airflow_sqlx.planning.repeats import is_harmless_to_repeat
-from airflow_sqlx.warehouse import failures
+from airflow_sqlx.warehouse import job_errors
 from airflow_sqlx.warehouse.errors import AssertionFailed
 from airflow_sqlx.warehouse.ledger import Entry, Ledger
 from airflow_sqlx.warehouse.report import Report
@@ -77,5 +77,5 @@ class Outcome:
         report = replace(report, failing_rows=count)
         if count:
             verdict = f"the assertion returned {count:,} {'rows' if count > 1 else 'row'}. Query that view to see them."
-            raise AssertionFailed(failures.about(self._action, verdict), report=report)
+            raise AssertionFailed(job_errors.about(self._action, verdict), report=report)
         return report

@@ -13,18 +13,18 @@ from airflow_sqlx.graph.model import Action, Assertion, Target
 from airflow_sqlx.planning.modes import Runnable, runnable
 from airflow_sqlx.planning.plan import Cause, Mode, Plan, PlanError
 from airflow_sqlx.planning.planner import plan_action
-from airflow_sqlx.warehouse import failures
-from airflow_sqlx.warehouse.api import Api, ApiError, Backoff
+from airflow_sqlx.warehouse import job_errors
 from airflow_sqlx.warehouse.attempt import Attempt, Call
+from airflow_sqlx.warehouse.dry_run import dry_run
 from airflow_sqlx.warehouse.errors import ActionFailed
-from airflow_sqlx.warehouse.facts import Refused, WarehouseFacts
+from airflow_sqlx.warehouse.job_options import JobOptions, RunIdentity
 from airflow_sqlx.warehouse.jobs import Jobs, Request
 from airflow_sqlx.warehouse.ledger import Ledger, send_receipt
-from airflow_sqlx.warehouse.options import JobOptions, RunIdentity
+from airflow_sqlx.warehouse.lookups import Refused, WarehouseFacts
 from airflow_sqlx.warehouse.report import JobReference, Report
+from airflow_sqlx.warehouse.rest import Api, ApiError, Backoff
 from airflow_sqlx.warehouse.site import Site
 from airflow_sqlx.warehouse.tables import Tables
-from airflow_sqlx.warehouse.validation import dry_run
 
 log = logging.getLogger(__name__)
 
@@ -124,7 +124,7 @@ class Warehouse:
         with _calling("run the query"):
             job = self._jobs.run(Request(sql), self._location)
         if job.error:
-            raise ActionFailed(failures.with_failing_line(job.error, sql))
+            raise ActionFailed(job_errors.with_failing_line(job.error, sql))
         reference = job.reference
         try:
             rows = cast("QueryJob", self._client.get_job(reference.id, reference.project, reference.location)).result()
@@ -155,12 +155,12 @@ class Warehouse:
         try:
             yield
         except PlanError as error:
-            raise ActionFailed(failures.about(action, str(error)), report=report()) from None
+            raise ActionFailed(job_errors.about(action, str(error)), report=report()) from None
         except Refused as refusal:
-            message = failures.about(action, failures.with_failing_line(refusal.error, refusal.sql))
-            raise ActionFailed(message, retryable=failures.is_retryable(refusal.error), report=report()) from None
+            message = job_errors.about(action, job_errors.with_failing_line(refusal.error, refusal.sql))
+            raise ActionFailed(message, retryable=job_errors.is_retryable(refusal.error), report=report()) from None
         except ApiError as error:
-            message = failures.about(action, f"a call to BigQuery failed: {error}")
+            message = job_errors.about(action, f"a call to BigQuery failed: {error}")
             raise ActionFailed(message, retryable=error.status != 400, report=report()) from error
 
 

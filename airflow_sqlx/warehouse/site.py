@@ -2,9 +2,9 @@
 
 from airflow_sqlx.graph.model import Operation
 from airflow_sqlx.planning.modes import Runnable
-from airflow_sqlx.planning.state import TableState
-from airflow_sqlx.warehouse.api import Backoff
+from airflow_sqlx.planning.table_state import TableState
 from airflow_sqlx.warehouse.jobs import Jobs
+from airflow_sqlx.warehouse.rest import Backoff
 from airflow_sqlx.warehouse.tables import Tables
 
 

@@ -3,8 +3,8 @@
 import logging
 
 from airflow_sqlx.graph.model import Target
-from airflow_sqlx.planning.state import Resource, TableState
-from airflow_sqlx.warehouse.api import Api, ApiError, path
+from airflow_sqlx.planning.table_state import Resource, TableState
+from airflow_sqlx.warehouse.rest import Api, ApiError, path
 
 log = logging.getLogger(__name__)
 

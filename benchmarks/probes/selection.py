@@ -7,8 +7,8 @@ from pathlib import Path
 from statistics import median
 from time import process_time
 
-from airflow_sqlx.compiler.project import compile_project
-from airflow_sqlx.config.settings import read_provider_settings
+from airflow_sqlx.compiler.api import compile_project
+from airflow_sqlx.config.provider_settings import read_provider_settings
 from airflow_sqlx.graph.outline import actions_by_id, outline_of
 from airflow_sqlx.graph.selection import Selection, select
 

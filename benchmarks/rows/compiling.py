@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from statistics import geometric_mean
 
-from airflow_sqlx.compiler.settings import SETTINGS_FILES
+from airflow_sqlx.compiler.project.settings import SETTINGS_FILES
 from benchmarks.bench import AIRFLOW_SQLX, Bench
 from benchmarks.peers import bare_core, copy_for_dataform, dataform_compile
 from benchmarks.processes import CommandFailed

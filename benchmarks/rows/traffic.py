@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from airflow_sqlx.compiler.project import compile_project
+from airflow_sqlx.compiler.api import compile_project
 from airflow_sqlx.warehouse.local import local_warehouse
 from benchmarks import airflows
 from benchmarks.bench import Bench

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from airflow_sqlx.compiler.project import compile_project
+from airflow_sqlx.compiler.api import compile_project
 from airflow_sqlx.graph.model import Assertion, Table
 from benchmarks.models import SHAPES, draw_models
 from benchmarks.processes import CommandFailed, Stopwatch

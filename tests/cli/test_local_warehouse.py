@@ -13,7 +13,7 @@ import psutil
 import pytest
 import requests
 
-from airflow_sqlx.warehouse.local import LocalWarehouseError, local_warehouse
+from airflow_sqlx.warehouse.local.launcher import LocalWarehouseError, local_warehouse
 from tests.cli.conftest import COMMAND, run_installed
 from tests.cli.test_run import ENDLESS
 from tests.support.warehouse import connect, rows

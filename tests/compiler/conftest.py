@@ -2,8 +2,8 @@ from itertools import count
 
 import pytest
 
+from airflow_sqlx.compiler.api import compile_project
 from airflow_sqlx.compiler.diagnostics import CompileError
-from airflow_sqlx.compiler.project import compile_project
 from tests.support.projects import write_project
 
 

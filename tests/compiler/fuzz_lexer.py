@@ -8,9 +8,9 @@ import random
 import sys
 import time
 
-from airflow_sqlx.compiler.codegen import generate, source_line
 from airflow_sqlx.compiler.diagnostics import SourceError
-from airflow_sqlx.compiler.lexer import lex
+from airflow_sqlx.compiler.syntax.codegen import generate, source_line
+from airflow_sqlx.compiler.syntax.lexer import lex
 
 TOKENS = [
     *"'\"`\\{}$#/*-[](),=;\n\t aé🧦",

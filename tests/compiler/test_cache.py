@@ -11,8 +11,8 @@ import pytest
 
 import airflow_sqlx
 from airflow_sqlx.compiler import pipeline
+from airflow_sqlx.compiler.api import compile_project
 from airflow_sqlx.compiler.options import CacheOptions, Overrides
-from airflow_sqlx.compiler.project import compile_project
 from tests.compiler.graphs import table
 from tests.support.projects import write_project
 
@@ -147,9 +147,9 @@ def test_is_bounded_and_deletes_only_its_own_files(cached):
 
 def test_processes_share_it_and_a_hit_loads_no_compiler(cached):
     script = (
-        "import sys, pathlib; from airflow_sqlx.compiler import options, project;"
+        "import sys, pathlib; from airflow_sqlx.compiler import api, options;"
         "folder, cache = map(pathlib.Path, sys.argv[1:]);"
-        "graph = project.compile_project(folder, cache=options.CacheOptions(cache, 1));"
+        "graph = api.compile_project(folder, cache=options.CacheOptions(cache, 1));"
         "print(len(graph.actions), *{'_quickjs', 'yaml', 'airflow_sqlx.compiler.pipeline'} & sys.modules.keys())"
     )
 

@@ -3,8 +3,8 @@
 import pytest
 import sqlglot
 
+from airflow_sqlx.compiler.api import compile_project
 from airflow_sqlx.compiler.diagnostics import CompileError
-from airflow_sqlx.compiler.project import compile_project
 from tests.compiler.graphs import by_name, needs, warnings
 from tests.support.projects import CASES
 

@@ -7,7 +7,7 @@ import pytest
 
 from airflow_sqlx.compiler.diagnostics import CompileError
 from airflow_sqlx.compiler.options import Overrides
-from airflow_sqlx.compiler.settings import read_settings
+from airflow_sqlx.compiler.project.settings import read_settings
 from tests.compiler.graphs import table, warnings
 from tests.support.projects import write_project
 

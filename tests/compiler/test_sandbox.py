@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 
 import pytest
 
+from airflow_sqlx.compiler.api import compile_project
 from airflow_sqlx.compiler.diagnostics import CompileError
 from airflow_sqlx.compiler.options import Limits
-from airflow_sqlx.compiler.project import compile_project
 from tests.compiler.graphs import by_name, table
 from tests.support.projects import CASES, write_project
 
@@ -204,7 +204,7 @@ def test_random_numbers_depend_on_the_file_alone(compiled):
 def test_nothing_is_left_behind(evaluated):
     assert [evaluated("global.n = (global.n ?? 0) + 1") for _ in range(2)] == ["1", "1"]
     script = (
-        "import sys, threading, pathlib; from airflow_sqlx.compiler.project import compile_project;"
+        "import sys, threading, pathlib; from airflow_sqlx.compiler.api import compile_project;"
         "compile_project(pathlib.Path(sys.argv[1])); print(threading.active_count())"
     )
     assert subprocess.check_output([sys.executable, "-c", script, CASES / "hash-comment"]) == b"1\n"

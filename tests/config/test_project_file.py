@@ -8,7 +8,7 @@ import yaml
 
 import airflow_sqlx.config
 from airflow_sqlx.compiler.diagnostics import CompileError
-from airflow_sqlx.config.project import read_project_file
+from airflow_sqlx.config.airflow_yaml import read_project_file
 from tools.write_schema import schema
 
 SCHEMA = json.loads(Path(airflow_sqlx.config.__file__).with_name("airflow.schema.json").read_text())

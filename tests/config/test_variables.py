@@ -2,8 +2,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from airflow_sqlx.config.options import VarPattern
-from airflow_sqlx.config.settings import read_provider_settings
+from airflow_sqlx.config.dag_options import VarPattern
+from airflow_sqlx.config.provider_settings import read_provider_settings
 from airflow_sqlx.config.variables import VariableError, check_run_vars, render_outside_airflow
 from airflow_sqlx.errors import SqlxError
 

@@ -1,10 +1,10 @@
 import pytest
 
+from airflow_sqlx.compiler.api import compile_project
 from airflow_sqlx.compiler.options import Overrides
-from airflow_sqlx.compiler.project import compile_project
 from airflow_sqlx.graph.outline import actions_by_id, in_order, outline_of, restrict
-from airflow_sqlx.graph.preview import describe
 from airflow_sqlx.graph.selection import Selection, SelectionError, select, select_across
+from airflow_sqlx.runs.listing import describe
 from tests.support.projects import write_project
 
 SHOP = """

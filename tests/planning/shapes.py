@@ -2,9 +2,9 @@
 
 import msgspec
 
-from airflow_sqlx.compiler.project import compile_project
+from airflow_sqlx.compiler.api import compile_project
 from airflow_sqlx.planning.planner import plan_action
-from airflow_sqlx.planning.state import Schema, TableState
+from airflow_sqlx.planning.table_state import Schema, TableState
 from tests.support.projects import write_project
 
 

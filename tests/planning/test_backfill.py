@@ -2,8 +2,8 @@
 
 import pytest
 
+from airflow_sqlx.compiler.api import compile_project
 from airflow_sqlx.compiler.options import Overrides
-from airflow_sqlx.compiler.project import compile_project
 from airflow_sqlx.graph.outline import actions_by_id, outline_of
 from airflow_sqlx.graph.selection import Selection, select
 from airflow_sqlx.planning.backfill import later_runs

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from airflow_sqlx.planning.repeats import is_blind_append, is_harmless_to_repeat, is_repeatable
 from airflow_sqlx.planning.script import assemble, disassemble
-from airflow_sqlx.planning.statements import split
+from airflow_sqlx.sql.statements import split
 from tests.planning.shapes import action_of
 
 STATEMENTS = {

@@ -3,7 +3,7 @@
 import pytest
 
 from airflow_sqlx import load_dags
-from airflow_sqlx.compiler.project import compile_project
+from airflow_sqlx.compiler.api import compile_project
 
 GOOD = {"a.sqlx": 'config { type: "table" } select 1 as id', "b.sqlx": 'select * from ${ref("a")}'}
 

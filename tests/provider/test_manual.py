@@ -6,9 +6,9 @@ import shutil
 
 import pytest
 
-from airflow_sqlx.config.options import AirflowYaml
-from airflow_sqlx.config.settings import Settings
-from airflow_sqlx.provider.parameters import NAMES
+from airflow_sqlx.config.dag_options import AirflowYaml
+from airflow_sqlx.config.provider_settings import Settings
+from airflow_sqlx.provider.dags.trigger_form import NAMES
 from tests.provider.dags_folder import DagBag, FinishedRun
 from tests.support.manual import EXAMPLES, ROOT, examples
 from tests.support.warehouse import connect, rows

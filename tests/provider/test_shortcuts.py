@@ -5,7 +5,7 @@ import gc
 import pytest
 from airflow.models import DagRun
 
-from airflow_sqlx.provider import listener, turns
+from airflow_sqlx.provider.compat import listener, run_order
 
 try:
     from airflow.serialization.serialized_objects import DagSerialization
@@ -37,7 +37,7 @@ def test_the_scheduler_finds_the_same_setup_tasks(folder, monkeypatch, made, set
     """
     run = DagRun()
     run.dag = DagSerialization.from_dict(DagSerialization.to_dict(folder.dag(CHAIN, source)))
-    monkeypatch.setattr(turns, "stamp_run", lambda run: None)
+    monkeypatch.setattr(run_order, "stamp_run", lambda run: None)
     listener.on_dag_run_running(run)
     last = run.dag.get_task("project.ds.second")
     assert [task.task_id for task in last.get_upstreams_only_setups()] == setups

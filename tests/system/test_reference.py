@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from airflow_sqlx.compiler import config, sandbox
+from airflow_sqlx.compiler.api import compile_project
 from airflow_sqlx.compiler.dataform_json import graph_json
-from airflow_sqlx.compiler.project import compile_project
+from airflow_sqlx.compiler.engine import sandbox
+from airflow_sqlx.compiler.linking import action_config as config
 from tests.support.projects import CASES
 
 PROJECT = Path(__file__).with_name("reference_project")

@@ -4,10 +4,10 @@ import uuid
 
 from msgspec.structs import replace
 
-from airflow_sqlx.compiler.project import compile_project
-from airflow_sqlx.warehouse.api import Backoff
+from airflow_sqlx.compiler.api import compile_project
 from airflow_sqlx.warehouse.errors import ActionFailed
-from airflow_sqlx.warehouse.options import JobOptions, RunIdentity
+from airflow_sqlx.warehouse.job_options import JobOptions, RunIdentity
+from airflow_sqlx.warehouse.rest import Backoff
 from airflow_sqlx.warehouse.session import Warehouse
 from tests.support.projects import write_project
 from tests.support.warehouse import connect, rows

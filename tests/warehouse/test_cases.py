@@ -4,8 +4,8 @@ import datetime
 
 import pytest
 
+from airflow_sqlx.compiler.api import compile_project
 from airflow_sqlx.compiler.options import Overrides
-from airflow_sqlx.compiler.project import compile_project
 from airflow_sqlx.warehouse.errors import AssertionFailed
 from tests.support.projects import CASES
 

@@ -114,9 +114,9 @@ def test_a_plain_table_needs_no_sql_parser(project, proxy, tmp_path):
     script = f"""
 import sys
 from pathlib import Path
-from airflow_sqlx.compiler.project import compile_project
+from airflow_sqlx.compiler.api import compile_project
 from airflow_sqlx.warehouse.client import make_client
-from airflow_sqlx.warehouse.options import JobOptions, RunIdentity
+from airflow_sqlx.warehouse.job_options import JobOptions, RunIdentity
 from airflow_sqlx.warehouse.session import Warehouse
 [table] = compile_project(Path({str(tmp_path)!r})).actions
 warehouse = Warehouse(make_client("proj", emulator_host={proxy.url!r}), JobOptions())

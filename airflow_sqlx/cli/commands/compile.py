@@ -11,8 +11,8 @@ from typing import NoReturn
 from msgspec.structs import replace
 
 from airflow_sqlx.cli.parsing import Parser, UsageError
-from airflow_sqlx.cli.project import add_project_arguments, load_project
-from airflow_sqlx.cli.selecting import add_scope_arguments, scope_from, select_or_refuse
+from airflow_sqlx.cli.project_flags import add_project_arguments, load_project
+from airflow_sqlx.cli.selection_flags import add_scope_arguments, scope_from, select_or_refuse
 from airflow_sqlx.cli.terminal import aligned, counted, say, say_json, warn
 from airflow_sqlx.compiler.dataform_json import errors_json, graph_json
 from airflow_sqlx.compiler.diagnostics import CompileError

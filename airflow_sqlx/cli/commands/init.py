@@ -7,7 +7,7 @@ from pathlib import Path
 
 from airflow_sqlx.cli.parsing import Parser
 from airflow_sqlx.cli.terminal import say
-from airflow_sqlx.compiler.settings import SETTINGS_FILES
+from airflow_sqlx.compiler.project.settings import SETTINGS_FILES
 from airflow_sqlx.errors import SqlxError
 
 # It has no settings file, so that nothing takes it for a project.

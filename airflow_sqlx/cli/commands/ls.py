@@ -5,8 +5,8 @@ from argparse import Namespace
 import msgspec
 
 from airflow_sqlx.cli.parsing import Parser
-from airflow_sqlx.cli.project import add_project_arguments, load_project
-from airflow_sqlx.cli.selecting import Chosen, add_scope_arguments, choose, scope_from
+from airflow_sqlx.cli.project_flags import add_project_arguments, load_project
+from airflow_sqlx.cli.selection_flags import Chosen, add_scope_arguments, choose, scope_from
 from airflow_sqlx.cli.terminal import aligned, say, say_json
 
 

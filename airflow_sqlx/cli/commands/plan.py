@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from airflow_sqlx.cli.connection import add_connection_arguments, connect
+from airflow_sqlx.cli.connection_flags import add_connection_arguments, connect
 from airflow_sqlx.cli.parsing import Parser
-from airflow_sqlx.cli.project import add_project_arguments, load_project
-from airflow_sqlx.cli.selecting import Chosen, add_selection_arguments, choose, selection_from
+from airflow_sqlx.cli.project_flags import add_project_arguments, load_project
+from airflow_sqlx.cli.selection_flags import Chosen, add_selection_arguments, choose, selection_from
 from airflow_sqlx.cli.terminal import aligned, say, say_json
 from airflow_sqlx.errors import SqlxError
-from airflow_sqlx.graph.preview import describe
 from airflow_sqlx.graph.selection import Origin
+from airflow_sqlx.runs.listing import describe
 
 if TYPE_CHECKING:
     from airflow_sqlx.warehouse.session import Warehouse

@@ -8,18 +8,18 @@ from typing import TextIO
 
 import msgspec
 
-from airflow_sqlx.cli.connection import add_connection_arguments, connect
+from airflow_sqlx.cli.connection_flags import add_connection_arguments, connect
 from airflow_sqlx.cli.parsing import Parser, duration, whole_number
 from airflow_sqlx.cli.progress import Progress, bytes_billed, summary
-from airflow_sqlx.cli.project import add_project_arguments, load_project
+from airflow_sqlx.cli.project_flags import add_project_arguments, load_project
 from airflow_sqlx.cli.runner import Runner
-from airflow_sqlx.cli.scheduling import Outcome, schedule
-from airflow_sqlx.cli.selecting import Chosen, add_selection_arguments, choose, selection_from
+from airflow_sqlx.cli.selection_flags import Chosen, add_selection_arguments, choose, selection_from
 from airflow_sqlx.cli.stopping import Stop
 from airflow_sqlx.cli.terminal import INTERRUPTED, say, say_json, warn
 from airflow_sqlx.cli.unit_tests import describe_results, run_tests
 from airflow_sqlx.errors import SqlxError
-from airflow_sqlx.graph.preview import describe
+from airflow_sqlx.runs.listing import describe
+from airflow_sqlx.runs.scheduling import Outcome, schedule
 
 
 def add_arguments(parser: Parser) -> None:

@@ -7,9 +7,9 @@ from xml.etree.ElementTree import Element, ElementTree, SubElement
 
 import msgspec
 
-from airflow_sqlx.cli.connection import add_connection_arguments, connect
+from airflow_sqlx.cli.connection_flags import add_connection_arguments, connect
 from airflow_sqlx.cli.parsing import Parser
-from airflow_sqlx.cli.project import add_project_arguments, load_project
+from airflow_sqlx.cli.project_flags import add_project_arguments, load_project
 from airflow_sqlx.cli.terminal import printable, say, say_json
 from airflow_sqlx.cli.unit_tests import Result, describe_results, run_tests
 from airflow_sqlx.errors import SqlxError

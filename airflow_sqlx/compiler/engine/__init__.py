@@ -1,0 +1,1 @@
+"""Runs a project's JavaScript in a sandbox."""

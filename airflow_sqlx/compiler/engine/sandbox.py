@@ -1,0 +1,192 @@
+"""The JavaScript engine, with its limits, and the messages that pass between it and Python.
+
+The engine has no way out: no files, network, environment or calls into Python. It runs on the caller's thread.
+"""
+
+import re
+import time
+from bisect import bisect_right
+from pathlib import Path
+from typing import Any, TypeVar
+
+# The `quickjs` package only adds a wrapper that starts a thread on import, and Airflow forks.
+import _quickjs
+import msgspec
+from msgspec import Struct
+
+from airflow_sqlx.compiler.diagnostics import Place
+from airflow_sqlx.compiler.options import Limits
+from airflow_sqlx.compiler.project.files import MEGABYTE
+
+T = TypeVar("T")
+RUNTIME = Path(__file__).with_name("runtime")
+LOADER = """(sources => {
+  const loaded = {};
+  const require = name => {
+    if (!loaded[name]) sources[name](loaded[name] = {}, require);
+    return loaded[name].exports;
+  };
+  return require("./main");
+})"""
+FRAME = r"(?m)^ +at (.*?)\(?<input>:(\d+)"
+LONE_SURROGATE = r"(\\\\)|\\ud[89a-f][0-9a-f]{2}"
+
+
+class Definition(Struct, array_like=True, gc=False):
+    """An action as JavaScript defined it."""
+
+    type: str
+    file: str
+    line: int
+    stack: str
+    # The type of the action whose SQL was being rendered at the time, if any.
+    within: str
+    jit: bool
+    patches: list[dict[str, Any]]
+
+
+# The query, the pre-operations and the post-operations.
+RenderedScript = tuple[str, tuple[str, ...], tuple[str, ...]]
+
+
+class Rendered(Struct, gc=False):
+    type: str = ""
+    # Rows of the table of names.
+    references: tuple[int, ...] = ()
+    script: RenderedScript = ("", (), ())
+    incremental: RenderedScript | None = None
+    where: str = ""
+    # An operation's, or a unit test's query and expected query.
+    statements: tuple[str, ...] = ()
+    # What the action's own SQL changed in its config.
+    patches: list[dict[str, Any]] = []
+
+
+class Failure(Struct):
+    """What runtime/state.js noted of an error."""
+
+    kind: str
+    file: str
+    stack: str = ""
+    message: str = ""
+    reference: tuple[str, str, str] = ("", "", "")
+    # Set where a file could not be read.
+    place: Place | None = None
+
+
+class Report(Struct, rename="camel"):
+    failures: list[Failure]
+    # The level, the file and the text.
+    logs: list[tuple[str, str, str]]
+    reads_clock: bool
+    wanted: list[str]
+    consulted: dict[str, bool]
+
+
+class Stopped(Exception):
+    """The engine gave up, and cannot go on."""
+
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
+class Sandbox:
+    """Lines up to `sqlx_lines` of a stack trace are those of the current SQLX file. Every other script has its own."""
+
+    def __init__(self, limits: Limits, deadline: float, sqlx_lines: int) -> None:
+        self._limits = limits
+        self._deadline = deadline
+        self._sqlx_lines = sqlx_lines
+        self._scripts: list[tuple[int, str]] = []
+        self._context = _quickjs.Context()
+        runtime = "\n" * sqlx_lines + _runtime_source()
+        self._step = self._context.eval(runtime)
+        self.first_free_line = runtime.count("\n") + 2
+        self._context.set_memory_limit(int(limits.memory_mb * MEGABYTE))
+
+    def run(self, step: str, *arguments: Any) -> Any:
+        return self._limited(self._step, step, *arguments)
+
+    def exchange(self, step: str, request: Any, answer: type[T]) -> T:
+        text = self.run(step, msgspec.json.encode(request).decode())
+        try:
+            if "\\ud" in text:  # Half an emoji, as slice() leaves it, is not valid in UTF-8.
+                text = re.sub(LONE_SURROGATE, lambda found: found[1] or "\ufffd", text)
+            return msgspec.json.decode(text, type=answer)
+        except RecursionError:
+            raise self._stop("A config nests too deeply.") from None
+        except (msgspec.DecodeError, TypeError) as error:
+            raise self._stop(f"The project's JavaScript has changed objects that compiling needs: {error}.") from None
+
+    def compile_sqlx(self, file: str, code: str) -> Any:
+        """The function that `code` defines, or the Failure of its syntax."""
+        try:
+            return self._limited(self._context.eval, code)
+        except Stopped as stop:
+            stop.failure.file = file
+            if stop.failure.kind == "limit":
+                raise
+            stop.failure.kind = "syntax"
+            return stop.failure
+
+    def run_promises(self) -> bool:
+        """Whether any were waiting."""
+        ran = False
+        while self._limited(self._context.execute_pending_job):
+            ran = True
+        return ran
+
+    def frames(self, stack: str, *, is_syntax: bool = False) -> list[tuple[str, int]]:
+        """The script and line of each frame, innermost first. The current SQLX file is given as ""."""
+        while script := self._ask("script", len(self._scripts)):
+            first_line, _, name = script.partition(" ")
+            self._scripts.append((int(first_line), name))
+        frames = []
+        for function, number in re.findall(FRAME, stack):
+            line = int(number)
+            if line >= self.first_free_line and self._scripts:
+                start, script = self._scripts[bisect_right(self._scripts, line, key=lambda script: script[0]) - 1]
+                frames.append((script, line - start + 1))
+            # Other frames without a function are in text that the project gave to eval() or JSON.parse().
+            elif line <= self._sqlx_lines and (is_syntax or function not in ("", "<eval> ")):
+                frames.append(("", line))
+        return frames
+
+    def _ask(self, step: str, *arguments: Any) -> Any:
+        """Run a step that must work after the deadline too. Such steps run none of the project's code."""
+        self._context.set_time_limit(-1)
+        return self._step(step, *arguments)
+
+    def _limited(self, function: Any, *arguments: Any) -> Any:
+        remaining = self._deadline - time.monotonic()
+        if remaining <= 0:
+            raise self._stop(timeout_message(self._limits), kind="limit")
+        self._context.set_time_limit(remaining)
+        try:
+            return function(*arguments)
+        except (_quickjs.JSException, MemoryError) as error:
+            message, _, stack = str(error).partition("\n")
+        if message == "InternalError: interrupted":
+            raise self._stop(timeout_message(self._limits), stack, kind="limit")
+        if message in ("InternalError: out of memory", "null", "") or "Failed obtaining" in message:
+            self._context.set_memory_limit(-1)
+            too_much = (
+                f"The JavaScript needs more memory than the limit of {self._limits.memory_mb} MB (compile_memory_mb)."
+            )
+            raise self._stop(too_much, stack, kind="limit")
+        raise self._stop(message, stack)
+
+    def _stop(self, message: str, stack: str = "", kind: str = "thrown") -> Stopped:
+        return Stopped(Failure(kind, self._ask("currentFile"), stack, message))
+
+
+def timeout_message(limits: Limits) -> str:
+    return f"Compiling took longer than the limit of {limits.timeout_seconds:g} s (compile_timeout), and had got here."
+
+
+def _runtime_source() -> str:
+    modules = (
+        f'"./{path.stem}"(module, require) {{"use strict";\n{path.read_text(encoding="utf-8")}}}'
+        for path in sorted(RUNTIME.glob("*.js"))
+    )
+    return f"{LOADER}({{{','.join(modules)}}})"

@@ -1,0 +1,1 @@
+"""Turns what the JavaScript declared into named actions and their dependencies."""

@@ -1,0 +1,144 @@
+"""Builds the graph's frozen actions from their configs, their rendered SQL and their edges."""
+
+import re
+from typing import Any
+
+from airflow_sqlx.compiler.diagnostics import Problems
+from airflow_sqlx.compiler.engine.sandbox import Rendered, RenderedScript
+from airflow_sqlx.compiler.linking.action_config import HOSTED, Config
+from airflow_sqlx.compiler.linking.naming import Node
+from airflow_sqlx.graph.model import (
+    Action,
+    Assertion,
+    Declaration,
+    Iceberg,
+    Incremental,
+    Operation,
+    ProjectSettings,
+    Script,
+    Storage,
+    Strategy,
+    Table,
+    Unsupported,
+)
+
+FEATURES = {"notebook": "notebook", "dataPreparation": "data preparation", "propertyGraph": "property graph"}
+CONNECTION = r"DEFAULT|[\w-]+\.[\w-]+\.[\w-]+|projects/[^/`]+/locations/[^/`]+/connections/[^/`]+"
+
+
+def build_action(
+    node: Node, sql: Rendered, dependencies: list[Node], settings: ProjectSettings, problems: Problems
+) -> Action:
+    config = node.config
+    fields = _common_fields(node, dependencies)
+    if config.type == "declaration":
+        return Declaration(**fields)
+    if config.type == "assertion" and settings.disable_assertions:
+        fields["disabled"] = True
+    if config.jit or config.type in HOSTED:
+        feature = FEATURES.get(config.type, "just-in-time action")
+        problems.warn(config.place, f"Only Google's service can run a {feature}. Its task will fail unless excluded.")
+        return Unsupported(**fields, feature=feature, type=config.type)
+    if config.type == "operations":
+        return Operation(**fields, statements=sql.statements, has_output=config.has_output)
+    if node.parent:
+        return Assertion(**fields, query=node.query, parent=node.parent.target)
+    if not config.disabled and (not sql.script[0] or sql.script[0].isspace()):
+        problems.warn(config.place, f"{config.name} has no query, and will fail when it runs.")
+    if config.type == "assertion":
+        return Assertion(**fields, query=sql.script[0])
+    return _table(node, sql, fields, settings, problems)
+
+
+def _common_fields(node: Node, dependencies: list[Node]) -> dict[str, Any]:
+    config = node.config
+    # A built-in assertion follows its table, up to the last change that the table's own SQL made.
+    owner = node.parent.config if node.parent else config
+    return {
+        "target": node.target,
+        "canonical_target": node.canonical,
+        "file": owner.filename or owner.place.file,
+        "dependencies": tuple([dependency.target for dependency in dependencies]),
+        "tags": owner.tags if len(owner.tags) < 2 else tuple(dict.fromkeys(owner.tags)),
+        "disabled": owner.disabled,
+        "description": config.description,
+        "columns": config.columns,
+        "labels": config.labels,
+        "reservation": config.reservation,
+        "hermetic": config.hermetic,
+        "metadata": config.metadata,
+        "dataform_file": _dataform_file(config),
+        "dataform_canonical_target": None if node.dataform_canonical == node.canonical else node.dataform_canonical,
+    }
+
+
+def _dataform_file(config: Config) -> str | None:
+    if config.type == "declaration" and config.filename.endswith("/actions.yaml"):
+        return ""
+    return "index.js" if config.is_late else None
+
+
+def _table(node: Node, sql: Rendered, fields: dict[str, Any], settings: ProjectSettings, problems: Problems) -> Table:
+    config = node.config
+    if sql.where.strip() and not sql.incremental:
+        problems.warn(config.place, f"where has no effect on the type {config.type}.", near="where")
+    preserves = config.preserves_governance
+    if preserves is None:
+        preserves = settings.preserve_governance_controls and config.type != "view"
+    fields["type"] = config.type
+    return Table(
+        **fields,
+        script=_script(sql.script),
+        incremental=_incremental(config, sql.incremental, sql.where) if sql.incremental else None,
+        materialized=config.materialized,
+        protected=config.protected,
+        preserve_governance_controls=preserves,
+        storage=Storage(
+            partition_by=config.partition_by,
+            cluster_by=config.cluster_by,
+            partition_expiration_days=config.partition_expiration_days,
+            require_partition_filter=config.require_partition_filter,
+            additional_options=config.additional_options,
+            iceberg=None if config.iceberg is None else _iceberg(node, config.iceberg, settings, problems),
+        ),
+    )
+
+
+def _script(rendered: RenderedScript) -> Script:
+    query, before, after = rendered
+    return Script(query=query, pre_operations=_not_blank(before), post_operations=_not_blank(after))
+
+
+def _not_blank(statements: tuple[str, ...]) -> tuple[str, ...]:
+    return statements and tuple(statement for statement in statements if statement.strip())
+
+
+def _incremental(config: Config, script: RenderedScript, where: str) -> Incremental:
+    strategy: Strategy = "merge" if config.unique_key else "append"
+    return Incremental(
+        script=_script(script),
+        strategy="insert_overwrite" if config.strategy == "INSERT_OVERWRITE" else strategy,
+        names_strategy=config.strategy != "UNSPECIFIED",
+        where=where if where.strip() else "",
+        unique_key=config.unique_key,
+        update_partition_filter=config.update_partition_filter,
+        predicates=config.predicates,
+        on_schema_change=config.on_schema_change,
+    )
+
+
+def _iceberg(node: Node, given: dict[str, str], settings: ProjectSettings, problems: Problems) -> Iceberg:
+    def option(key: str, default: str = "") -> str:
+        return given.get(key) or settings.iceberg_defaults.get(key) or default
+
+    bucket, connection = option("bucketName"), option("connection", "DEFAULT")
+    if not bucket:
+        message = "An Iceberg table needs a bucketName, here or in the settings' defaultIcebergConfig."
+        problems.error(node.config.place, message, near="iceberg")
+    if not re.fullmatch(CONNECTION, connection):
+        forms = "DEFAULT, project.location.id or projects/PROJECT/locations/LOCATION/connections/ID"
+        problems.error(node.config.place, f"The connection {connection!r} must be {forms}.", near="iceberg")
+    subpath = option("tableFolderSubpath", f"{node.known_as.dataset}/{node.known_as.name}")
+    return Iceberg(
+        connection=connection, storage_uri=f"gs://{bucket}/{option('tableFolderRoot', '_dataform')}/{subpath}"
+    )

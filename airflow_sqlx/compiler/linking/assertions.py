@@ -1,0 +1,52 @@
+"""The assertions that a table's `assertions` config stands for."""
+
+import re
+from collections.abc import Iterator
+
+from airflow_sqlx.compiler.linking.action_config import Config
+from airflow_sqlx.compiler.linking.naming import Names, Node
+
+# The column in `day`, `DATE(at)`, `TIMESTAMP_TRUNC(at, DAY)` or `RANGE_BUCKET(id, ...)`.
+PARTITION_COLUMN = r"[\s(]*(?:\w+\s*\([\s(]*)*(`[^`]+`|\w+)"
+ESCAPES = str.maketrans({"\\": "\\\\", "'": "\\'", "\n": "\\n", "\r": "\\r"})
+
+
+def built_in_assertions(table: Node, names: Names) -> Iterator[Node]:
+    dataset = table.config.dataset_of_assertions
+    prefix = f"{names.settings.builtin_assertion_prefix}_" if names.settings.builtin_assertion_prefix else ""
+    for label, query in _queries(table):
+        ending = f"_{table.known_as.name}_assertions_{label}"
+        name = f"{prefix}{dataset or names.settings.default_dataset}{ending}"
+        node = names.node_for(Config("assertion", table.config.place, name=name), table.canonical.dataset + ending)
+        node.parent, node.query = table, query
+        yield node
+
+
+def _queries(table: Node) -> Iterator[tuple[str, str]]:
+    config = table.config
+    source, partitions = f"FROM `{table.target}`", _every_partition(config)
+    for index, key in enumerate([config.asserted_key] if config.asserted_key else config.asserted_keys):
+        columns = ", ".join(map(_embedded, key))
+        rows = f"{source}\n  WHERE {partitions}" if partitions else source
+        counts = f"  SELECT {columns}, COUNT(1) AS index_row_count\n  {rows}\n  GROUP BY {columns}"
+        yield f"uniqueKey_{index}", f"SELECT *\nFROM (\n{counts}\n) AS data\nWHERE index_row_count > 1"
+    if conditions := [*config.row_conditions, *(f"{column} IS NOT NULL" for column in config.non_null)]:
+        where = f"WHERE {partitions} AND" if partitions else "WHERE"
+        queries = (
+            f"SELECT '{condition.translate(ESCAPES)}' AS failing_row_condition, *\n"
+            f"{source}\n{where} NOT ({_embedded(condition)})"
+            for condition in conditions
+        )
+        yield "rowConditions", "\nUNION ALL\n".join(queries)
+
+
+def _embedded(sql: str) -> str:
+    """A user's expression, such that a comment at its end does not swallow what follows."""
+    return f"{sql}\n" if "--" in sql or "#" in sql else sql.rstrip().removesuffix(";")
+
+
+def _every_partition(config: Config) -> str:
+    """A filter that keeps every row, for a table that refuses queries without one on its partitions."""
+    as_option = config.additional_options.get("require_partition_filter", "").strip().lower() == "true"
+    column = (config.require_partition_filter or as_option) and re.match(PARTITION_COLUMN, config.partition_by)
+    return f"({column[1]} IS NULL OR {column[1]} IS NOT NULL)" if column else ""

@@ -1,0 +1,56 @@
+"""Pairs each unit test with the table that it tests."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from airflow_sqlx.compiler.diagnostics import Place, Problems
+from airflow_sqlx.compiler.engine.sandbox import Rendered
+from airflow_sqlx.compiler.linking.action_config import TABLES, Config, Reference
+from airflow_sqlx.compiler.linking.naming import Names, Node
+from airflow_sqlx.graph.model import Target, UnitTest
+
+
+class Pairing(Struct):
+    config: Config
+    tested: Node
+
+    def build(self, sql: Rendered, problems: Problems) -> UnitTest:
+        config, table = self.config, self.tested.known_as
+        query, expected = sql.statements
+        if not expected.strip():
+            problems.error(config.place, "The test needs a query that gives the expected rows.")
+        return UnitTest(
+            name=config.name,
+            file=config.filename,
+            query=query,
+            expected_query=expected,
+            canonical_target=Target(table.project, table.dataset, config.name),
+            tags=config.tags,
+            disabled=config.disabled,
+        )
+
+
+def pair_tests(tests: dict[int, Config], names: Names, problems: Problems) -> Iterator[tuple[int, Pairing]]:
+    """The tests that name a table, each with its key in `tests`."""
+    places: dict[str, Place] = {}
+    for number, test in tests.items():
+        if (other := places.setdefault(test.name, test.place)) is not test.place:
+            problems.error(test.place, f"The test {test.name!r} is defined twice. The other is at {other}.")
+        elif tested := _tested_table(test, names, problems):
+            yield number, Pairing(test, tested)
+
+
+def _tested_table(test: Config, names: Names, problems: Problems) -> Node | None:
+    if not (reference := test.tested):
+        problems.error(test.place, "A test needs a dataset: the name of the table that it tests.")
+        return None
+    in_default = Reference(reference.project, reference.dataset or names.settings.default_dataset, reference.name)
+    found = names.find(in_default) or names.find(reference)
+    if len(found) != 1:
+        names.report_unresolved(reference, test.place, near="dataset")
+    elif found[0].config.type not in TABLES:
+        problems.error(test.place, f"Only a table or a view can be tested, and {reference} is neither.")
+    else:
+        return found[0]
+    return None

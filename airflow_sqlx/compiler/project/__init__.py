@@ -1,0 +1,1 @@
+"""Reads a project's folder: its files, settings, YAML actions and modules."""

@@ -1,0 +1,150 @@
+"""Reads the actions that YAML defines: actions.yaml, with its .sql files and data preparations, and graph.yaml."""
+
+import posixpath
+import re
+from typing import Any
+
+from msgspec import Struct
+
+from airflow_sqlx.compiler import config_values
+from airflow_sqlx.compiler.diagnostics import Place, Problems, SourceError
+from airflow_sqlx.compiler.project.files import ProjectFiles
+from airflow_sqlx.compiler.syntax.yaml_reader import read_yaml
+
+TYPES = {
+    "table": "table",
+    "view": "view",
+    "incrementalTable": "incremental",
+    "assertion": "assertion",
+    "operation": "operations",
+    "declaration": "declaration",
+    "notebook": "notebook",
+    "dataPreparation": "dataPreparation",
+    "propertyGraph": "propertyGraph",
+}
+GRAPH_KEYS = ("name", "description", "targetDataset", "entities", "relationships")
+
+
+class Listed(Struct):
+    """An action as the sandbox is told of it, so that packages see it among the others."""
+
+    type: str
+    file: str
+    line: int
+    config: dict[str, Any]
+    query: str | None = None
+
+
+def read_manifests(files: ProjectFiles, problems: Problems) -> list[Listed]:
+    listed: list[Listed] = []
+    for file in files.manifests:
+        try:
+            document = read_yaml(files.text(file), files.limits)
+            if file.endswith("/graph.yaml"):
+                listed.append(Listed("propertyGraph", file, 1, _property_graph(document)))
+            else:
+                listed += _read_actions(file, document or {}, files, problems)
+        except SourceError as fault:
+            problems.unreadable(file, fault)
+        except config_values.BadValue as fault:
+            problems.error(Place(file, 1), f"The file {fault}", near=fault.near)
+    return listed
+
+
+def _read_actions(file: str, document: Any, files: ProjectFiles, problems: Problems) -> list[Listed]:
+    entries = _objects(config_values.record("actions")(document).get("actions"))
+    lines = _entry_lines(problems.lines(file))
+    listed = []
+    for index, entry in enumerate(entries):
+        place = Place(file, lines[index] if len(lines) == len(entries) else 1)
+        try:
+            if len(config_values.record(*TYPES)(entry)) != 1:
+                raise config_values.BadValue(f"must have exactly one of the keys {', '.join(TYPES)}.")
+            [(key, config)] = entry.items()
+            listed.append(
+                _read_action(Listed(TYPES[key], file, place.line, {**config_values.mapping(config)}), files, problems)
+            )
+        except config_values.BadValue as fault:
+            problems.error(place, f"The action {fault}", near=fault.near)
+    return listed
+
+
+def _entry_lines(lines: list[str]) -> list[int]:
+    """The lines on which the items of the outermost list start."""
+    dashes = {number: line.index("-") for number, line in enumerate(lines, 1) if re.match(r"\s*-(\s|$)", line)}
+    outermost = min(dashes.values(), default=0)
+    return [number for number, column in dashes.items() if column == outermost]
+
+
+def _read_action(action: Listed, files: ProjectFiles, problems: Problems) -> Listed:
+    config = action.config
+    if action.type == "propertyGraph":
+        action.config = _property_graph(config)
+    if action.type in ("declaration", "propertyGraph", "notebook"):
+        return action
+    if not config.get("filename"):
+        raise config_values.BadValue("needs a filename.")
+    source = config["filename"] = beside(action.file, config_values.text(config["filename"]))
+    if source.lower().endswith(".sqlx"):
+        raise config_values.BadValue(
+            "names a .sqlx file. Those are compiled by themselves: remove the entry.", "filename"
+        )
+    try:
+        if action.type == "dataPreparation":
+            config |= _first_destination(read_yaml(files.consult(source), files.limits))
+        else:
+            action.query = files.consult(source)
+    except SourceError as fault:
+        if fault.line:
+            problems.unreadable(source, fault)
+        else:
+            problems.error(Place(action.file, action.line), f"{source}: {fault}", near="filename")
+    return action
+
+
+def beside(file: str, relative: str) -> str:
+    return posixpath.normpath(posixpath.join(posixpath.dirname(file), relative.lstrip("/")))
+
+
+def _objects(value: Any) -> list[dict[str, Any]]:
+    if not isinstance(value, list | None):
+        raise config_values.BadValue(f"has something else where a list belongs: {value!r:.60}.")
+    return [config_values.mapping(item) for item in value or []]
+
+
+def _table_config(table: Any) -> dict[str, Any]:
+    table = config_values.mapping(table)
+    return {"project": table.get("project"), "dataset": table.get("dataset"), "name": table.get("table")}
+
+
+def _first_destination(preparation: Any) -> dict[str, Any]:
+    """A data preparation is known by the first table that it writes."""
+    for node in _objects(config_values.mapping(preparation or {}).get("nodes")):
+        if table := config_values.mapping(node.get("destination") or {}).get("table"):
+            return _table_config(table)
+    return {}
+
+
+def _camel_case(value: Any) -> dict[str, Any]:
+    return {re.sub("_([a-z])", lambda m: m[1].upper(), key): item for key, item in config_values.mapping(value).items()}
+
+
+def _property_graph(document: Any) -> dict[str, Any]:
+    graph = config_values.record(*GRAPH_KEYS)(_camel_case(document))
+    location = _camel_case(graph.get("targetDataset") or {})
+    sources, references = [], []
+    for element in map(_camel_case, _objects(graph.get("entities")) + _objects(graph.get("relationships"))):
+        if path := element.get("dataSourceString"):
+            sources.append(config_values.text(path).split(".")[-3:])
+        elif table := element.get("dataSourceDataset"):
+            sources.append([part or "" for part in _table_config(table).values()])
+        elif reference := element.get("dataSourceRef"):
+            references.append(reference)
+    return {
+        "name": graph.get("name"),
+        "description": graph.get("description"),
+        "project": location.get("projectId"),
+        "dataset": location.get("datasetId"),
+        "dependencies": references,
+        "dataSources": sources,
+    }

@@ -1,0 +1,1 @@
+"""Reads text: SQLX into blocks, blocks into JavaScript, and YAML into values."""

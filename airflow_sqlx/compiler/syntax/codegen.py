@@ -1,0 +1,84 @@
+"""Turns a lexed SQLX file into the JavaScript that runtime/sqlx.js runs, and maps that code's lines back.
+
+Only the project's own JavaScript becomes code. The SQL around it travels beside the code as plain text, so it is
+never escaped and cannot be changed on the way.
+"""
+
+import msgspec
+from msgspec import Struct
+
+from airflow_sqlx.compiler.diagnostics import line_at
+from airflow_sqlx.compiler.syntax.lexer import Span, Sqlx, Statement
+
+# No source file holds this character.
+SQL_SEPARATOR = "\0"
+# The engine reads ahead to the end of every bracket that starts an expression, so the code uses calls instead.
+OPEN_FILE = "0,function(exports,require,module,__filename,__dirname,__list,__sql){return __list({"
+# The inner braces let a js block declare a `name` or a `schema` of its own.
+OPEN_BODY = "},function(__part,ctx,self,ref,resolve,name,when,incremental,schema,database,EXPECT){{"
+
+
+class Program(Struct, gc=False):
+    """`code` gives [config, body, number of statements, blocks]. The body renders a block, or else the file's SQL."""
+
+    code: str
+    sql: str
+
+
+def generate(file: Sqlx) -> Program:
+    writer = _Writer(file)
+    return Program("".join(writer.code), SQL_SEPARATOR.join(writer.sql))
+
+
+def source_line(file: Sqlx, generated_line: int) -> int:
+    """The line of the SQLX file from which a line of its code came."""
+    generated_line -= 1
+    for start, end in _Writer(file).copied:
+        height = file.text.count("\n", start, end) + 1
+        if generated_line <= height:
+            return line_at(file.text, start) + max(generated_line - 1, 0)
+        generated_line -= height
+    return 1
+
+
+class _Writer:
+    """Each span of the file that is copied into the code starts a new line, and nothing else does."""
+
+    def __init__(self, file: Sqlx) -> None:
+        self._text = file.text
+        self.code = [OPEN_FILE]
+        self.sql: list[str] = []
+        self.copied: list[Span] = []
+        self._copy(*file.configs[-1] if file.configs else (0, 0))
+        self.code.append(OPEN_BODY)
+        for start, end in file.scripts:
+            self._copy(start, end)
+            self.code.append(";")
+        for number, block in enumerate(file.blocks):
+            self.code.append(f"if(__part==={number})")
+            self._write_return(block.statements)
+        self._write_return(file.statements)
+        blocks = msgspec.json.encode([(block.keyword, block.names) for block in file.blocks]).decode()
+        self.code.append(f"}}}},{len(file.statements)},{blocks})}}")
+
+    def _copy(self, start: int, end: int) -> None:
+        self.code += "\n", self._text[start:end]
+        self.copied.append((start, end))
+
+    def _write_return(self, statements: list[Statement]) -> None:
+        text, code = self._text, self.code
+        code.append("return __list(")
+        for statement in statements:
+            code.append("`")
+            sql: list[str] = []
+            for piece in statement:
+                position = piece.start
+                for start, end in piece.placeholders:
+                    code.append(f"${{__sql[{len(self.sql)}]}}${{")
+                    self.sql.append("".join(sql) + text[position:start])
+                    self._copy(start + len("${"), end)
+                    sql, position = [], end
+                sql.append(text[position : piece.end])
+            code.append(f"${{__sql[{len(self.sql)}]}}`,")
+            self.sql.append("".join(sql))
+        code.append(");")

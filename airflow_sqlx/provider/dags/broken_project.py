@@ -1,0 +1,54 @@
+"""DAGs that stand in for a project which cannot be loaded."""
+
+import textwrap
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from airflow.exceptions import AirflowRescheduleException
+from airflow.providers.common.compat.sdk import AirflowFailException
+from airflow.sdk import DAG, BaseOperator, Context
+
+from airflow_sqlx.provider.dags.manifest import ERRORS_TAG
+from airflow_sqlx.provider.project import provider_settings
+
+ERRORS_SUFFIX = "__errors"
+_PATIENCE = timedelta(hours=1)
+
+
+class SqlxErrorsOperator(BaseOperator):
+    """Fails with a project's errors, at once or after waiting for them to be mended."""
+
+    custom_operator_name = "Errors"
+
+    def __init__(self, *, errors: str, wait: bool, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.errors = errors
+        self.wait = wait
+
+    def execute(self, context: Context) -> None:
+        now = datetime.now(UTC)
+        if self.wait and now - (context["ti"].get_first_reschedule_date(context) or now) < _PATIENCE:
+            self.log.warning("Waiting up to %s for the project to be mended:\n%s", _PATIENCE, self.errors)
+            raise AirflowRescheduleException(now + timedelta(seconds=provider_settings().wait_interval))
+        raise AirflowFailException(self.errors)
+
+
+def waiting_dag(dag_id: str, task_id: str, errors: str) -> DAG:
+    """Seen only by a worker. The task starts afresh each time, and so becomes the real one when the project is back."""
+    dag = DAG(dag_id)
+    SqlxErrorsOperator(task_id=task_id, errors=errors, wait=True, dag=dag)
+    return dag
+
+
+def errors_dag(dag_id: str, errors: str) -> DAG:
+    """Shows errors in the UI under an id of its own. Under the real one, it would remove the tasks of live runs."""
+    as_code = textwrap.indent(errors, "    ")
+    dag = DAG(
+        dag_id + ERRORS_SUFFIX,
+        dag_display_name=f"{dag_id} (cannot be loaded)",
+        description=errors.partition("\n")[0][:500],
+        doc_md=f"This project has errors. Its DAG comes back when they are mended.\n\n{as_code}\n",
+        tags=[ERRORS_TAG],
+    )
+    SqlxErrorsOperator(task_id="errors", errors=errors, wait=False, dag=dag, doc_md=dag.doc_md)
+    return dag

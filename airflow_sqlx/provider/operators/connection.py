@@ -1,0 +1,71 @@
+"""Opens the warehouse through Google's hook, so connections and impersonation work as they do for its operators."""
+
+import gc
+from functools import cache
+from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec.structs import replace
+
+from airflow_sqlx.config.dag_options import ProjectOptions
+from airflow_sqlx.graph.model import ProjectSettings
+from airflow_sqlx.warehouse.job_options import JobOptions
+
+if TYPE_CHECKING:
+    from airflow.providers.google.cloud.hooks.bigquery import BigQueryHook
+
+    from airflow_sqlx.warehouse.session import Warehouse
+
+
+class Connection(msgspec.Struct, frozen=True):
+    """Plain data, so that a trigger can carry it."""
+
+    gcp_conn_id: str
+    impersonation_chain: str | tuple[str, ...] | None
+    # For a connection that names no project.
+    default_project: str
+    job_options: JobOptions
+    priority_is_set: bool
+
+    @classmethod
+    def of(cls, options: ProjectOptions, settings: ProjectSettings) -> "Connection":
+        return cls(
+            options.gcp_conn_id,
+            options.impersonation_chain,
+            settings.default_project,
+            options.job_options(settings.location, settings.reservation),
+            options.priority is not None,
+        )
+
+    def open(self) -> "Warehouse":
+        hook_class = _import_hook()
+        # After the hook, which brings in all that is slow to import.
+        from airflow_sqlx.warehouse.session import Warehouse
+
+        hook = hook_class(
+            gcp_conn_id=self.gcp_conn_id, impersonation_chain=self.impersonation_chain, use_legacy_sql=False
+        )
+        jobs = self.job_options
+        jobs = replace(jobs, location=jobs.location or hook.location or "", labels=_labels(hook.labels) | jobs.labels)
+        if not self.priority_is_set and hook.priority == "BATCH":
+            jobs = replace(jobs, priority="batch")
+        client = hook.get_client(project_id=hook.project_id or self.default_project, location=jobs.location or None)
+        return Warehouse(client, jobs)
+
+
+@cache
+def _import_hook() -> "type[BigQueryHook]":
+    """This is most of a task's time, and parsing a DAG must not pay it."""
+    # Modules never become garbage, and searching these for it would add a sixth to the import.
+    gc.disable()
+    try:
+        from airflow.providers.google.cloud.hooks.bigquery import BigQueryHook
+    finally:
+        gc.freeze()
+        gc.enable()
+    return BigQueryHook
+
+
+def _labels(field: object) -> dict[str, str]:
+    # The connection form stores them as JSON text.
+    return msgspec.convert(msgspec.json.decode(field) if isinstance(field, str) else field, dict[str, str])

@@ -1,0 +1,36 @@
+"""Skips the actions that a partial run leaves out below a chosen one, at the moment when their turn comes."""
+
+from collections.abc import Collection
+
+from airflow_sqlx.graph.outline import Outline, dependents_of
+from airflow_sqlx.provider.operators.task_run import Run
+
+REPORT_KEY = "report"
+_PASSED = ("success", "skipped", "removed")
+
+
+def skip_unchosen_below(run: Run, action_id: str, outline: Outline, chosen: Collection[str], prefix: str) -> None:
+    """Call this once the action's report is pushed. Any task that it misses starts, and skips itself."""
+    if len(chosen) >= len(outline):
+        return
+    dependents = dependents_of(outline)
+    pending = [key for key in dependents[action_id] if key not in chosen]
+    if not pending:
+        return
+    states = run.task_states()
+    passed = {action_id, *(key for key in outline if states.get(prefix + key) in _PASSED)}
+    # Of two tasks that end together, neither is recorded yet, but the later one sees the other's report.
+    passed.update(key for key in chosen if states.get(prefix + key) == "running" and _has_passed(run, prefix + key))
+    skipped = []
+    while pending:
+        key = pending.pop()
+        if key not in passed and passed.issuperset(outline[key].dependencies):
+            passed.add(key)
+            skipped.append(prefix + key)
+            pending += [dependent for dependent in dependents[key] if dependent not in chosen]
+    run.skip(skipped)
+
+
+def _has_passed(run: Run, task_id: str) -> bool:
+    report = run.ti.xcom_pull(task_ids=task_id, key=REPORT_KEY)
+    return bool(report and not report["error"])

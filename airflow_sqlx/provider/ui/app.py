@@ -1,0 +1,87 @@
+"""The page's routes, and which of Airflow's permissions each needs. None writes: runs start through Airflow's API."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
+from airflow.api_fastapi.core_api.security import GetUserDep, get_user, requires_access_dag
+from fastapi import Body, Depends, FastAPI, HTTPException, Request, Response
+from fastapi.responses import FileResponse, JSONResponse
+
+from airflow_sqlx.errors import SqlxError
+from airflow_sqlx.provider.ui import lineage, preview, report
+from airflow_sqlx.provider.ui.stored_dag import NotFound, latest_version
+
+_FILES = {path.name: path for path in Path(__file__).with_name("static").iterdir()}
+_FILE_HEADERS = {
+    # Nothing loads from another host, and the browser refuses to turn any string into markup.
+    "Content-Security-Policy": "default-src 'self'; frame-ancestors 'self'; require-trusted-types-for 'script'",
+    "Cache-Control": "no-cache",
+}
+_READ_TASKS = [Depends(requires_access_dag("GET", DagAccessEntity.TASK))]
+_READ_REPORTS = [
+    Depends(requires_access_dag("GET", entity))
+    for entity in (DagAccessEntity.RUN, DagAccessEntity.TASK_INSTANCE, DagAccessEntity.XCOM)
+]
+Parameters = Annotated[dict[str, Any], Body()]
+
+# Airflow gives a plugin's app no authentication of its own.
+app = FastAPI(dependencies=[Depends(get_user)], openapi_url=None)
+
+
+@app.exception_handler(SqlxError)
+def explain(request: Request, error: SqlxError) -> Response:
+    return JSONResponse({"detail": str(error)}, 404 if isinstance(error, NotFound) else 400)
+
+
+@app.get("/")
+@app.get("/{name}")
+def get_file(name: str = "index.html") -> Response:
+    if name not in _FILES:
+        raise HTTPException(404)
+    return FileResponse(_FILES[name], headers=_FILE_HEADERS)
+
+
+@app.get("/dags/{dag_id}/catalogue", dependencies=_READ_TASKS)
+def get_catalogue(dag_id: str, request: Request, user: GetUserDep) -> Response:
+    return _json(preview.catalogue_of(latest_version(dag_id), may_trigger=_may_trigger(request, user)))
+
+
+@app.post("/dags/{dag_id}/preview", dependencies=_READ_TASKS)
+def get_preview(dag_id: str, parameters: Parameters) -> Response:
+    return _json(preview.preview_of(latest_version(dag_id), parameters))
+
+
+@app.post("/dags/{dag_id}/lineage", dependencies=_READ_TASKS)
+def get_lineage(dag_id: str, parameters: Parameters, focus: str = "") -> Response:
+    dag = latest_version(dag_id)
+    return _json(lineage.draw(dag, dag.select(parameters), focus))
+
+
+@app.get("/dags/{dag_id}/runs", dependencies=_READ_REPORTS)
+def get_runs(dag_id: str) -> Response:
+    return _json(report.newest_runs(dag_id))
+
+
+@app.get("/dags/{dag_id}/report", dependencies=_READ_REPORTS)
+def get_report(dag_id: str, run_id: str) -> Response:
+    return _json(report.report_of(dag_id, run_id))
+
+
+@app.get("/dags/{dag_id}/details", dependencies=_READ_REPORTS)
+def get_details(dag_id: str, run_id: str, task_id: str) -> Response:
+    return _json(report.details_of(dag_id, run_id, task_id))
+
+
+def _may_trigger(request: Request, user: GetUserDep) -> bool:
+    """Only so that the button can say so beforehand. Airflow's API decides."""
+    try:
+        requires_access_dag("POST", DagAccessEntity.RUN)(request, user)
+    except HTTPException:
+        return False
+    return True
+
+
+def _json(value: object) -> Response:
+    return Response(msgspec.json.encode(value), media_type="application/json", headers={"Cache-Control": "no-store"})

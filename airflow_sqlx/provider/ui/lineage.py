@@ -1,0 +1,58 @@
+"""Chooses what the lineage graph shows: all of a small project, and the part of a large one that matters to a run."""
+
+from collections import deque
+from collections.abc import Iterator
+from itertools import chain, islice
+
+from msgspec import Struct
+
+from airflow_sqlx.graph.outline import Outline, dependents_of
+from airflow_sqlx.graph.selection import Step
+from airflow_sqlx.provider.ui.graphviz import Layout, lay_out
+from airflow_sqlx.provider.ui.stored_dag import StoredDag
+
+# More than this cannot be read on a screen.
+_WHOLE_NODES, _WHOLE_EDGES = 60, 200
+_PART_NODES = 24
+
+
+class Drawing(Struct):
+    # In the order of the layout's nodes.
+    task_ids: list[str]
+    layout: Layout
+    partial: bool
+
+
+def draw(dag: StoredDag, steps: dict[str, Step], focus: str) -> Drawing:
+    """`focus` is a task id whose surroundings the user asked for."""
+    outline = dag.lineage
+    shown = set(outline)
+    if len(outline) > _WHOLE_NODES or sum(len(node.dependencies) for node in outline.values()) > _WHOLE_EDGES:
+        ranked = _nearest_first(outline, [focus], outline) if focus in outline else _by_relevance(outline, steps)
+        shown = set(islice(ranked, _PART_NODES))
+    # In the project's order, so that the same nodes always give the same picture.
+    numbers = {key: number for number, key in enumerate(filter(shown.__contains__, outline))}
+    edges = [(numbers[other], numbers[key]) for key in numbers for other in outline[key].dependencies if other in shown]
+    return Drawing(list(numbers), lay_out(len(numbers), tuple(edges)), partial=len(shown) < len(outline))
+
+
+def _by_relevance(outline: Outline, steps: dict[str, Step]) -> Iterator[str]:
+    """The run's actions outwards from those that it rebuilds or that were chosen, then their direct neighbours."""
+    in_run = {key: node for key, node in outline.items() if key in steps}
+    starts = sorted(in_run, key=lambda key: (steps[key].origin != "chosen", not steps[key].refresh))
+    dependents = dependents_of(outline)
+    around = (other for key in starts for other in (*outline[key].dependencies, *dependents[key]))
+    return iter(dict.fromkeys(chain(_nearest_first(outline, starts, in_run), around)))
+
+
+def _nearest_first(outline: Outline, starts: list[str], within: Outline) -> Iterator[str]:
+    """Breadth first from one start after another, along and against the edges, never leaving `within`."""
+    dependents = dependents_of(outline)
+    seen = set()
+    for start in starts:
+        pending = deque([start])
+        while pending:
+            if (key := pending.popleft()) in within and key not in seen:
+                seen.add(key)
+                yield key
+                pending += [*outline[key].dependencies, *dependents[key]]

@@ -1,0 +1,87 @@
+"""What the Preview view shows: the actions to choose from, and what a run with given parameters would do to each."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from airflow.models import DagModel
+from airflow.utils.session import create_session
+from msgspec import Struct
+from sqlalchemy import select
+
+from airflow_sqlx.config.variables import describe_rule
+from airflow_sqlx.graph.outline import in_order
+from airflow_sqlx.graph.selection import Origin
+from airflow_sqlx.provider.dags.appearance import display_name
+from airflow_sqlx.provider.dags.manifest import Manifest
+from airflow_sqlx.provider.ui.stored_dag import StoredDag
+from airflow_sqlx.runs.listing import Effect, effect_of
+
+
+class Entry(Struct, kw_only=True, omit_defaults=True):
+    task_id: str
+    # What run parameters call it.
+    name: str
+    label: str
+    target: str
+    kind: str
+    tags: tuple[str, ...]
+    description: str
+    # The task id of a built-in assertion's table.
+    parent: str = ""
+    protected: bool = False
+
+
+class Catalogue(Struct, kw_only=True):
+    version: str
+    actions: list[Entry]
+    # Each var that a run may set, with its rule in words.
+    vars: dict[str, str]
+    # The DAG's own values of the run parameters.
+    defaults: dict[str, Any]
+    has_other_tasks: bool
+    may_trigger: bool
+
+
+class Preview(Struct, kw_only=True):
+    version: str
+    steps: dict[str, tuple[Effect, Origin]]
+    paused: bool
+    stale: bool
+    # The logical date for a run triggered now. A browser's clock may be wrong.
+    now: datetime
+
+
+def catalogue_of(dag: StoredDag, *, may_trigger: bool) -> Catalogue:
+    return Catalogue(
+        version=dag.version,
+        actions=[_entry(manifest, key) for manifest in dag.manifests for key in in_order(manifest.outline)],
+        vars={name: describe_rule(rule) for name, rule in dag.run_vars.items()},
+        defaults=dag.defaults,
+        has_other_tasks=dag.has_other_tasks,
+        may_trigger=may_trigger,
+    )
+
+
+def preview_of(dag: StoredDag, parameters: Mapping[str, Any]) -> Preview:
+    steps = {key: (effect_of(dag.outline[key], step), step.origin) for key, step in dag.select(parameters).items()}
+    with create_session() as session:
+        paused, stale = session.execute(
+            select(DagModel.is_paused, DagModel.is_stale).filter_by(dag_id=dag.dag_id)
+        ).one()
+    return Preview(version=dag.version, steps=steps, paused=paused, stale=stale, now=datetime.now(UTC))
+
+
+def _entry(manifest: Manifest, key: str) -> Entry:
+    node = manifest.outline[key]
+    return Entry(
+        task_id=manifest.prefix + key,
+        name=key,
+        label=display_name(node, manifest.outline, qualified=False),
+        target=str(node.target),
+        kind=node.kind,
+        tags=node.tags,
+        description=manifest.descriptions.get(key, ""),
+        parent=manifest.prefix + node.parent if node.parent in manifest.outline else "",
+        protected=node.protected,
+    )

@@ -1,0 +1,78 @@
+"""What the Run report view shows. It reads the run's own task instances, so a later DAG version changes nothing."""
+
+from typing import Any
+
+from airflow.models import DagRun, TaskInstance
+from airflow.utils.session import create_session
+from msgspec import Struct
+from sqlalchemy import select
+
+from airflow_sqlx.provider.dags.manifest import PLAN_TASK_TYPE
+from airflow_sqlx.provider.operators.action import SqlxActionOperator
+from airflow_sqlx.provider.ui.stored_dag import NotFound
+from airflow_sqlx.provider.ui.stored_reports import Details, Summary, read_details, read_summaries
+
+_RUNS_LISTED = 100
+# In any other state, a report is left over from before the task was cleared.
+_REPORTED_STATES = ("success", "failed", "up_for_retry")
+
+
+class Row(Struct):
+    task_id: str
+    label: str
+    kind: str
+    state: str | None
+    report: Summary | None
+
+
+class RunReport(Struct, kw_only=True):
+    state: str
+    dry_run: bool
+    failed_plans: list[str]
+    bytes_billed: int
+    rows: list[Row]
+
+
+def newest_runs(dag_id: str) -> list[str]:
+    """Airflow's own listing loads each run's DAG version, which takes seconds for a large DAG."""
+    newest_first = select(DagRun.run_id).filter_by(dag_id=dag_id).order_by(DagRun.id.desc())
+    with create_session() as session:
+        return list(session.scalars(newest_first.limit(_RUNS_LISTED)))
+
+
+def report_of(dag_id: str, run_id: str) -> RunReport:
+    the_run = {"dag_id": dag_id, "run_id": run_id}
+    all_tasks = select(
+        TaskInstance.task_id,
+        TaskInstance._task_display_property_value.label("label"),
+        TaskInstance.operator,
+        TaskInstance.custom_operator_name,
+        TaskInstance.state,
+    )
+    with create_session() as session:
+        run = session.execute(select(DagRun.state, DagRun.conf).filter_by(**the_run)).first()
+        tasks = session.execute(all_tasks.filter_by(**the_run).order_by(TaskInstance.task_id)).all()
+    if run is None:
+        raise NotFound(f"There is no run {run_id!r} of this DAG.")
+    if not any(task.operator == PLAN_TASK_TYPE for task in tasks):
+        raise NotFound("This run has no SQLX project, so there is nothing to report.")
+    summaries = read_summaries(dag_id, run_id)
+    rows = [_row(task, summaries) for task in tasks if task.operator == SqlxActionOperator.__name__]
+    return RunReport(
+        state=run.state,
+        dry_run=(run.conf or {}).get("dry_run") is True,
+        failed_plans=[task.task_id for task in tasks if task.operator == PLAN_TASK_TYPE and task.state == "failed"],
+        bytes_billed=sum(row.report.bytes_billed or 0 for row in rows if row.report),
+        rows=rows,
+    )
+
+
+def details_of(dag_id: str, run_id: str, task_id: str) -> Details:
+    if (details := read_details(dag_id, run_id, task_id)) is None:
+        raise NotFound("This task has left no report.")
+    return details
+
+
+def _row(task: Any, summaries: dict[str, Summary]) -> Row:
+    summary = summaries.get(task.task_id) if task.state in _REPORTED_STATES else None
+    return Row(task.task_id, task.label or task.task_id, task.custom_operator_name or "", task.state, summary)

@@ -1,0 +1,83 @@
+"""A DAG's projects as Airflow's database has them, since the API server may have no DAG files."""
+
+from collections.abc import Mapping
+from functools import cached_property, lru_cache
+from typing import Any
+
+from airflow.models.serialized_dag import SerializedDagModel
+from airflow.serialization.serialized_objects import BaseSerialization
+from airflow.utils.session import create_session
+from msgspec.structs import replace
+
+from airflow_sqlx.config.variables import check_run_vars
+from airflow_sqlx.errors import SqlxError
+from airflow_sqlx.graph.outline import Node, Outline, restrict
+from airflow_sqlx.graph.selection import Step, select_across
+from airflow_sqlx.provider.dags.manifest import ERRORS_TAG, manifests_in
+from airflow_sqlx.provider.dags.trigger_form import NAMES, read_parameters
+
+
+class NotFound(SqlxError):
+    pass
+
+
+class StoredDag:
+    """All its projects as one, with task ids in place of each project's own ids."""
+
+    def __init__(self, dag_id: str, version: str, serialized: dict[str, Any]) -> None:
+        self.dag_id = dag_id
+        self.version = version
+        self.manifests = manifests_in(serialized)
+        self.outline: Outline = {
+            manifest.prefix + key: _prefixed(node, manifest.prefix)
+            for manifest in self.manifests
+            for key, node in manifest.outline.items()
+        }
+        self.run_vars = {name: rule for manifest in self.manifests for name, rule in manifest.run_vars.items()}
+        # Beside the actions and each project's `plan`.
+        self.has_other_tasks = len(serialized["dag"]["tasks"]) > len(self.outline) + len(self.manifests)
+        params = serialized["dag"].get("params", ())
+        self.defaults = {name: BaseSerialization.deserialize(p["default"]) for name, p in params if name in NAMES}
+
+    def select(self, values: Mapping[str, Any]) -> dict[str, Step]:
+        """What each project's `plan` would choose for these run parameters. It refuses what they would."""
+        parameters = read_parameters({**self.defaults, **values})
+        for manifest in self.manifests:
+            check_run_vars(parameters.vars, self.run_vars | manifest.run_vars)
+        runs = select_across([manifest.outline for manifest in self.manifests], parameters)
+        return {
+            manifest.prefix + key: step
+            for manifest, steps in zip(self.manifests, runs, strict=True)
+            for key, step in steps.items()
+        }
+
+    @cached_property
+    def lineage(self) -> Outline:
+        """Without built-in assertions, which are drawn as part of their table."""
+        return restrict(self.outline, {key for key, node in self.outline.items() if node.parent not in self.outline})
+
+
+def latest_version(dag_id: str) -> StoredDag:
+    latest = SerializedDagModel.latest_item_select_object(dag_id).with_only_columns(SerializedDagModel.dag_hash)
+    with create_session() as session:
+        version = session.scalar(latest)
+    if version is None:
+        raise NotFound(f"There is no DAG {dag_id!r}.")
+    return _load(dag_id, version)
+
+
+@lru_cache(maxsize=16)
+def _load(dag_id: str, version: str) -> StoredDag:
+    with create_session() as session:
+        data = session.scalars(SerializedDagModel.latest_item_select_object(dag_id)).one().data
+    if (dag := StoredDag(dag_id, version, data)).manifests:
+        return dag
+    if ERRORS_TAG in data["dag"].get("tags", ()):
+        # Airflow itself shows this only behind a small button.
+        raise SqlxError(data["dag"]["doc_md"])
+    raise NotFound("This DAG runs no SQLX project, so there is nothing to preview or report.")
+
+
+def _prefixed(node: Node, prefix: str) -> Node:
+    dependencies = tuple(prefix + key for key in node.dependencies)
+    return replace(node, dependencies=dependencies, parent=node.parent and prefix + node.parent)

@@ -1,0 +1,121 @@
+"""Reads the `report` XComs of a run in one query, where Airflow's API would take a request for each task."""
+
+import logging
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+from airflow.models.xcom import XComModel
+from airflow.sdk.execution_time.xcom import XCom
+from airflow.utils.session import create_session
+from sqlalchemy import select
+
+from airflow_sqlx.provider.operators.skipping import REPORT_KEY
+from airflow_sqlx.warehouse.report import JobReference
+
+log = logging.getLogger(__name__)
+
+_ERROR_LENGTH = 300
+_BACKEND_THREADS = 16
+_UNREADABLE = "The API server cannot read this report from the XCom backend. The task's log has the same facts."
+
+
+class Summary(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A report without its SQL. A task that failed early has only the error."""
+
+    error: str
+    mode: str = ""
+    reason: str = ""
+    rows_written: int | None = None
+    failing_rows: int | None = None
+    bytes_billed: int | None = None
+    seconds: float | None = None
+    unreadable: bool = False
+
+
+class Details(Summary, frozen=True):
+    sql: str = ""
+    job: JobReference | None = None
+
+
+class _Stored(NamedTuple):
+    """An XCom's row. Backends read its `value`."""
+
+    task_id: str
+    timestamp: datetime
+    value: Any
+
+
+_Shape = TypeVar("_Shape", bound=Summary)
+
+
+def read_summaries(dag_id: str, run_id: str) -> dict[str, Summary]:
+    summaries = {}
+    in_backend = []
+    for stored in _rows(dag_id, run_id):
+        if summary := _as(Summary, stored.value):
+            summaries[stored.task_id] = _shortened(summary)
+        else:
+            in_backend.append(stored)
+    with ThreadPoolExecutor(_BACKEND_THREADS) as pool:
+        fetched = pool.map(_summary_from_backend, in_backend)
+        return summaries | {stored.task_id: summary for stored, summary in zip(in_backend, fetched, strict=True)}
+
+
+def read_details(dag_id: str, run_id: str, task_id: str) -> Details | None:
+    if not (found := list(_rows(dag_id, run_id, task_id))):
+        return None
+    try:
+        return _as(Details, found[0].value) or _fetch(Details, found[0])
+    except Exception as error:  # A backend can raise anything.
+        return _unreadable(Details, found[0], error)
+
+
+def _rows(dag_id: str, run_id: str, task_id: str | None = None) -> Iterator[_Stored]:
+    xcoms = (
+        XComModel.get_many(dag_ids=dag_id, run_id=run_id, task_ids=task_id, key=REPORT_KEY).order_by(None).subquery()
+    )
+    # In batches, so that a large run's SQL is never in memory all at once.
+    query = select(xcoms.c.task_id, xcoms.c.timestamp, xcoms.c.value).execution_options(yield_per=500)
+    with create_session() as session:
+        yield from map(_Stored._make, session.execute(query))
+
+
+def _as(shape: type[_Shape], value: Any) -> _Shape | None:
+    try:
+        return msgspec.convert(value, shape)
+    except msgspec.ValidationError:
+        return None
+
+
+def _summary_from_backend(stored: _Stored) -> Summary:
+    try:
+        return _remembered_summary(stored.task_id, stored.timestamp, msgspec.json.encode(stored.value))
+    except Exception as error:  # A backend can raise anything.
+        return _unreadable(Summary, stored, error)
+
+
+@lru_cache(maxsize=20_000)
+def _remembered_summary(task_id: str, timestamp: datetime, reference: bytes) -> Summary:
+    return _shortened(_fetch(Summary, _Stored(task_id, timestamp, msgspec.json.decode(reference))))
+
+
+def _fetch(shape: type[_Shape], stored: _Stored) -> _Shape:
+    """With a custom XCom backend, the database holds only a reference."""
+    # Airflow 3.4 added `load_value`, and a backend written for it need have no `deserialize_value`.
+    value = XCom.load_value(stored.value) if hasattr(XCom, "load_value") else XCom.deserialize_value(stored)
+    return msgspec.convert(value, shape)
+
+
+def _unreadable(shape: type[_Shape], stored: _Stored, error: Exception) -> _Shape:
+    log.warning("Cannot read the report of %s from the XCom backend: %r", stored.task_id, error)
+    return shape(error="", reason=_UNREADABLE, unreadable=True)
+
+
+def _shortened(summary: Summary) -> Summary:
+    if len(summary.error) <= _ERROR_LENGTH:
+        return summary
+    return msgspec.structs.replace(summary, error=summary.error[:_ERROR_LENGTH] + "…")

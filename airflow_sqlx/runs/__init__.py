@@ -1,0 +1,1 @@
+"""A run, as the DAG, the page and the command line share it."""

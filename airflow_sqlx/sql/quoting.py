@@ -1,0 +1,30 @@
+"""Quotes a user's names and texts, so that they never become code."""
+
+import re
+
+from airflow_sqlx.graph.model import Target
+from airflow_sqlx.sql.tokens import closed
+
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+
+
+def _quoted(text: str, quote: str) -> str:
+    escaped = text.replace("\\", "\\\\").replace(quote, "\\" + quote)
+    return quote + _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}".replace("\\u000a", "\\n"), escaped) + quote
+
+
+def quote_string(text: str) -> str:
+    return _quoted(text, '"')
+
+
+def quote_name(name: str | Target) -> str:
+    return _quoted(str(name), "`")
+
+
+def quote_path(path: str) -> str:
+    """A column or `struct.field` from a config, where it may already be in backticks."""
+    return path if "`" in path else ".".join(quote_name(part.strip()) for part in path.split("."))
+
+
+def enclose(sql: str) -> str:
+    return f"({closed(sql)})"

@@ -1,0 +1,236 @@
+"""Splits a script into its statements, and says of each what it can change.
+
+A block, a loop or an IF is one statement here, made of commands. What cannot be seen into counts as the worst case.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from enum import Enum, auto
+from itertools import takewhile
+
+from msgspec import Struct
+
+from airflow_sqlx.graph.model import Target
+from airflow_sqlx.sql.tokens import Token, lines, mentions, tokenize, without_comments
+
+_DML = ("INSERT", "UPDATE", "DELETE", "MERGE", "TRUNCATE")
+_READS = ("SELECT", "WITH", "FROM", "(", "ASSERT", "RAISE", "RETURN", "BREAK", "LEAVE", "CONTINUE", "ITERATE")
+# The words between a command's first word and the name of what it changes.
+_MODIFIERS = re.compile(
+    "OR|REPLACE|TEMP|TEMPORARY|MATERIALIZED|EXTERNAL|SNAPSHOT|AGGREGATE|TABLE|VIEW|FUNCTION|PROCEDURE|SCHEMA|MODEL"
+    "|ALL|ROW|ACCESS|POLICY|POLICIES|SEARCH|VECTOR|INDEX|IF|NOT|EXISTS|INTO|FROM"
+)
+# How each piece of control flow changes the depth, and the word that ends it. "" is the piece's own word.
+_CONTROL: dict[str, tuple[int, str]] = {
+    **dict.fromkeys(("BEGIN", "LOOP", "REPEAT"), (1, "")),
+    **dict.fromkeys(("IF", "CASE"), (1, "THEN")),
+    **dict.fromkeys(("WHILE", "FOR"), (1, "DO")),
+    **dict.fromkeys(("ELSEIF", "WHEN", "EXCEPTION"), (0, "THEN")),
+    "ELSE": (0, ""),
+    **dict.fromkeys(("END", "UNTIL"), (-1, ";")),
+}
+_DYNAMIC_DML = re.compile(rf"""[rR]?['"]+\s*(?:{"|".join(_DML)})\b""", re.IGNORECASE)
+
+
+class Effect(Enum):
+    NONE = auto()
+    # Variables, temporary tables and functions: gone when the job ends.
+    LOCAL = auto()
+    ROWS = auto()
+    TRANSACTION = auto()
+    # DDL, grants, exports, calls and dynamic SQL.
+    OTHER = auto()
+
+
+class Command(Struct, frozen=True):
+    """A statement with no statements inside."""
+
+    tokens: list[Token]
+    effect: Effect
+    # The name of what it makes or changes.
+    path: list[Token]
+
+    @property
+    def head(self) -> list[str]:
+        """Its words before that name."""
+        return [token.word for token in self.tokens[: self.tokens.index(self.path[0]) if self.path else None]]
+
+    @property
+    def subject(self) -> str:
+        """The last part of `path`, in lower case."""
+        return self.path[-1].name if self.path else ""
+
+    @property
+    def defines(self) -> set[str]:
+        """The variables that it declares or sets, or else its subject."""
+        if self.starts("SET"):
+            return {token.name for token in takewhile(lambda token: token.word != "=", self.tokens[1:])} - {""}
+        if self.starts("DECLARE"):
+            end = next((index for index in range(2, len(self.tokens), 2) if self.tokens[index].word != ","), 2)
+            return {token.name for token in self.tokens[1:end:2]}
+        return {self.subject}
+
+    def is_on(self, target: Target) -> bool:
+        return mentions("".join(token.text for token in self.path), target)
+
+    def starts(self, *words: str) -> bool:
+        return tuple(token.word for token in self.tokens[: len(words)]) == words
+
+    def has(self, word: str) -> bool:
+        return any(token.word == word for token in self.tokens)
+
+
+class Statement(Struct, frozen=True):
+    # As written, with its comments and without its final semicolon.
+    text: str
+    tokens: list[Token]
+    commands: list[Command]
+    # Its lines in the script that it came from.
+    first_line: int
+    last_line: int
+    # False for a block that one part of a script opens and another closes.
+    whole: bool
+
+    @property
+    def code(self) -> str:
+        """Its text from the first word on."""
+        return without_comments(self.text, keep_strings=True).strip()
+
+    @property
+    def effects(self) -> set[Effect]:
+        return {command.effect for command in self.commands}
+
+    @property
+    def persists(self) -> bool:
+        """Whether it can change anything that outlives the job."""
+        return bool(self.effects - {Effect.NONE, Effect.LOCAL})
+
+    @property
+    def compound(self) -> bool:
+        """Whether it can commit more than once."""
+        return [command.tokens for command in self.commands] != [self.tokens] or self.tokens[0].word == "CALL"
+
+    @property
+    def names(self) -> set[str]:
+        return {token.name for token in self.tokens} - {""}
+
+    def same_as(self, other: "Statement") -> bool:
+        return [token.text for token in self.tokens] == [token.text for token in other.tokens]
+
+
+class Splitter:
+    """Splits the parts of one script in order, so that it knows the temporary tables of earlier parts."""
+
+    def __init__(self) -> None:
+        self._temporary: set[str] = set()
+
+    def split(self, parts: Iterable[str]) -> list[Statement]:
+        return [statement for part in parts for statement in self._statements(part)]
+
+    def _statements(self, sql: str) -> Iterator[Statement]:
+        tokens: list[Token] = []
+        commands: list[Command] = []
+        depth, start, line = 0, 0, 1
+        pieces = list(_between_semicolons(tokenize(sql), len(sql)))
+        for piece, end in pieces:
+            change, command = _peel_control(piece)
+            if command and not (tokens and _defines_procedure(tokens)):
+                commands.append(self._command(command))
+            tokens += piece
+            depth += change
+            if depth > 0 and end != pieces[-1][1]:
+                continue
+            last_line = line + len(lines(sql[start:end])) - 1
+            if tokens:
+                first_line = line + len(lines(sql[start : tokens[0].start])) - 1
+                text = sql[start:end].strip()
+                yield Statement(text, tokens, commands, first_line, last_line, whole=depth == 0)
+            tokens, commands, depth, start, line = [], [], 0, end + 1, last_line
+
+    def _command(self, tokens: list[Token]) -> Command:
+        path = _first_path(tokens)
+        name = "".join(token.text.strip("`") for token in path).lower().removeprefix("_session.")
+        words = [token.word for token in tokens[:4]]
+        if words[0] == "CREATE" and {"TEMP", "TEMPORARY"} & {*words[1:2], *words[3:4]}:
+            self._temporary.add(name)
+        return Command(tokens, _effect(tokens, temporary=name in self._temporary), path)
+
+
+def split(sql: str) -> list[Statement]:
+    return Splitter().split([sql])
+
+
+def _between_semicolons(tokens: list[Token], length: int) -> Iterator[tuple[list[Token], int]]:
+    """Each run of tokens, and the offset at which it ends."""
+    piece: list[Token] = []
+    for token in tokens:
+        if token.word == ";":
+            yield piece, token.start
+            piece = []
+        else:
+            piece.append(token)
+    if piece:
+        yield piece, length
+
+
+def _peel_control(tokens: list[Token]) -> tuple[int, list[Token]]:
+    """How the control flow at the start of `tokens` changes the depth, and the command that follows it."""
+    depth = 0
+    while tokens:
+        words = [token.word for token in tokens[:2]]
+        if words[1:] == [":"]:
+            tokens = tokens[2:]
+        elif _defines_procedure(tokens):
+            body = tokens[_after(tokens, "BEGIN") - 1 :]
+            return depth + _peel_control(body)[0], tokens
+        elif words[0] in _CONTROL and words not in (["BEGIN"], ["BEGIN", "TRANSACTION"]):
+            change, last = _CONTROL[words[0]]
+            depth += change
+            tokens = tokens[_after(tokens, last) if last else 1 :]
+        else:
+            break
+    return depth, tokens
+
+
+def _after(tokens: list[Token], word: str) -> int:
+    """The index after the first `word` that is not in a CASE expression."""
+    open_cases = 0
+    for index, token in enumerate(tokens[1:], start=2):
+        if token.word == word and not open_cases:
+            return index
+        open_cases += (token.word == "CASE") - (token.word == "END")
+    return len(tokens)
+
+
+def _defines_procedure(tokens: list[Token]) -> bool:
+    words = [token.word for token in tokens[:4]]
+    return words[:2] == ["CREATE", "PROCEDURE"] or words == ["CREATE", "OR", "REPLACE", "PROCEDURE"]
+
+
+def _first_path(tokens: list[Token]) -> list[Token]:
+    start = 1
+    # A dataset or a project may be called `model` or `search`.
+    while start + 1 < len(tokens) and _MODIFIERS.fullmatch(tokens[start].word) and not _joins(tokens[start + 1]):
+        start += 1
+    end = start + 1
+    while end + 1 < len(tokens) and _joins(tokens[end]):
+        end += 2
+    return tokens[start:end]
+
+
+def _joins(token: Token) -> bool:
+    return token.word in (".", "-")
+
+
+def _effect(tokens: list[Token], *, temporary: bool) -> Effect:
+    first = tokens[0].word
+    if first in _READS:
+        return Effect.NONE
+    if first in ("DECLARE", "SET") or (temporary and first in (*_DML, "CREATE", "DROP")):
+        return Effect.LOCAL
+    if first in ("BEGIN", "COMMIT", "ROLLBACK"):
+        return Effect.TRANSACTION
+    if first == "EXECUTE":
+        sql = next((token.text for token in tokens if token.kind == "string"), "")
+        return Effect.ROWS if _DYNAMIC_DML.match(sql) else Effect.OTHER
+    return Effect.ROWS if first in _DML else Effect.OTHER

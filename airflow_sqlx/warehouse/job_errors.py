@@ -1,0 +1,67 @@
+"""What a failure means for a retry, and how it is put to the user."""
+
+import re
+import shlex
+
+from airflow_sqlx.graph.model import BaseAction, Table
+from airflow_sqlx.planning.resuming import Progress
+from airflow_sqlx.sql.tokens import lines
+from airflow_sqlx.warehouse.job_options import RunIdentity
+from airflow_sqlx.warehouse.job_resource import JobError
+from airflow_sqlx.warehouse.rest import TRANSIENT_REASONS
+
+_TRANSIENT = (*TRANSIENT_REASONS, "jobBackendError", "jobInternalError", "jobRateLimitExceeded")
+# BigQuery reports these as invalid queries.
+_TRANSIENT_MESSAGE = re.compile(
+    r"due to concurrent update|Could not serialize access|Exceeded rate limits|Retrying (?:the job )?may solve"
+)
+_PASSING = ("stopped", "timeout", "quotaExceeded")
+_UNKNOWN_NAME = re.compile(r"(?:Unrecognized name: |Not found: (?:Table|Dataset) \S+:)([\w.-]+)")
+
+
+def is_transient(error: JobError) -> bool:
+    """Whether the same job may succeed in a moment."""
+    return error.reason in _TRANSIENT or _TRANSIENT_MESSAGE.search(error.message) is not None
+
+
+def is_retryable(error: JobError) -> bool:
+    """Whether the same job may succeed some time later."""
+    return is_transient(error) or error.reason in _PASSING
+
+
+def about(action: BaseAction, text: str) -> str:
+    return f"{action.file}: {action.target}: {text}"
+
+
+def with_failing_line(error: JobError, sql: str, statement_line: int = 0) -> str:
+    """BigQuery's message and the line that it is about: failing that, the first line of the statement that failed."""
+    message, script = error.message, lines(sql)
+    number = error.line or statement_line
+    if not error.line and (name := _UNKNOWN_NAME.search(message)):
+        numbered = list(enumerate(script, start=1))[max(number - 1, 0) :]
+        number = next((index for index, line in numbered if name[1] in line), number)
+    if not 0 < number <= len(script):
+        return message
+    return f"{message}\nLine {number} of the SQL that was sent:\n    {script[number - 1].strip()}"
+
+
+def committed_and_way_on(action: BaseAction, identity: RunIdentity, progress: Progress, *, stuck: bool) -> str:
+    again = f"clear the task (on the command line, run again with --run-id {shlex.quote(identity.run_id)})"
+    committed = f"These statements have committed:{progress.describe()}\n"
+    if not stuck:
+        return f"{committed}To go on without doing any of that twice, mend the cause and {again}."
+    if progress.torn_for_good:
+        obstacle = "It stopped inside a block or a call, so the rest cannot be sent alone."
+        ways = []
+    else:
+        obstacle = (
+            "The rest cannot be sent alone: it uses a variable or a temporary table that ended with the job, "
+            "or a statement that committed has been edited since."
+        )
+        ways = [f"leave those statements as they were, write the values into the rest, and {again}"]
+    ways.append("finish the script by hand and mark the task as succeeded")
+    ways.append("undo by hand what committed and start a new run")
+    if isinstance(action, Table) and not action.protected:
+        ways.append("rebuild the table in a new run with a full refresh")
+    choices = "".join(f"\n  - {way}" for way in ways)
+    return f"{committed}{obstacle} Nothing is sent again. To go on, do one of these:{choices}"

@@ -1,0 +1,122 @@
+"""The parts of BigQuery's `Job` resource that we read."""
+
+import re
+
+from msgspec import field
+
+from airflow_sqlx.planning.table_state import Resource, Schema
+from airflow_sqlx.warehouse.report import JobReference
+
+
+class _Reference(Resource, frozen=True):
+    project_id: str = ""
+    location: str = ""
+    job_id: str = ""
+
+
+class JobError(Resource, frozen=True):
+    reason: str = ""
+    message: str = ""
+
+    @property
+    def line(self) -> int:
+        """The line of the SQL that the message names, or 0."""
+        position = re.search(r" at \[(\d+):\d+\]", self.message)
+        return int(position[1]) if position else 0
+
+
+class _Status(Resource, frozen=True):
+    state: str = ""
+    error_result: JobError | None = None
+
+
+class _Query(Resource, frozen=True):
+    query: str = ""
+
+
+class _Configuration(Resource, frozen=True):
+    labels: dict[str, str] = {}
+    query: _Query = _Query()
+
+
+class _QueryStatistics(Resource, frozen=True):
+    statement_type: str = ""
+    total_bytes_billed: int = 0
+    num_dml_affected_rows: int | None = None
+    schema: Schema = Schema()
+
+
+class _Frame(Resource, frozen=True):
+    start_line: int = 0
+
+
+class _ScriptStatistics(Resource, frozen=True):
+    stack_frames: list[_Frame] = []
+
+
+class _Transaction(Resource, frozen=True):
+    transaction_id: str = ""
+
+
+class _Statistics(Resource, frozen=True):
+    creation_time: int = 0
+    end_time: int = 0
+    num_child_jobs: int = 0
+    query: _QueryStatistics = _QueryStatistics()
+    script: _ScriptStatistics = field(default=_ScriptStatistics(), name="scriptStatistics")
+    transaction_info: _Transaction = _Transaction()
+
+
+class Job(Resource, frozen=True):
+    job_reference: _Reference = _Reference()
+    status: _Status = _Status()
+    configuration: _Configuration = _Configuration()
+    statistics: _Statistics = _Statistics()
+
+    @property
+    def reference(self) -> JobReference:
+        return JobReference(self.job_reference.project_id, self.job_reference.location, self.job_reference.job_id)
+
+    @property
+    def done(self) -> bool:
+        return self.status.state == "DONE"
+
+    @property
+    def error(self) -> JobError | None:
+        return self.status.error_result
+
+    @property
+    def sql(self) -> str:
+        return self.configuration.query.query
+
+    @property
+    def statement_type(self) -> str:
+        return self.statistics.query.statement_type
+
+    @property
+    def transaction(self) -> str:
+        return self.statistics.transaction_info.transaction_id
+
+    @property
+    def line(self) -> int:
+        """For a statement of a script, its line there; inside a procedure, that of the call. Else 0."""
+        frames = self.statistics.script.stack_frames
+        return frames[-1].start_line if frames else 0
+
+
+class JobPage(Resource, frozen=True):
+    jobs: list[Job] = []
+    next_page_token: str | None = None
+
+
+class _Cell(Resource, frozen=True):
+    value: str = field(name="v")
+
+
+class _Row(Resource, frozen=True):
+    cells: list[_Cell] = field(name="f")
+
+
+class Results(Resource, frozen=True):
+    schema: Schema = Schema()
+    rows: list[_Row] = []

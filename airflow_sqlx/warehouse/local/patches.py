@@ -1,0 +1,205 @@
+"""Makes the emulator behave as BigQuery documents, where the safety rules depend on it.
+
+Like `server.py`, which loads it, this runs in the emulator's environment.
+"""
+
+import dataclasses
+import re
+import uuid
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+import duckdb
+from local_bigquery.catalog import datasets, ddl, metadata, row_access, tables
+from local_bigquery.engine import database, types
+from local_bigquery.errors import BigQueryError, from_exception
+from local_bigquery.jobs import merge, query, runner, store
+from local_bigquery.models import JobStatistics, JobStatistics2
+from local_bigquery.sql import script
+from local_bigquery.sql.rules import tables as table_rules
+from sqlglot import exp
+
+Function = Callable[..., Any]
+TRANSACTION_TYPES = {
+    exp.Transaction: "BEGIN_TRANSACTION",
+    exp.Commit: "COMMIT_TRANSACTION",
+    exp.Rollback: "ROLLBACK_TRANSACTION",
+}
+
+
+class RunningScript:
+    """Records each statement as a child job when it ends, so that a script that fails shows how far it got."""
+
+    def __init__(self, job: Any, running: Any) -> None:
+        self.job = job
+        self.running = running
+        self.sql = job.configuration.query.query or ""
+        self.has_children = False
+        self.children = 0
+        self.line = 1
+        self.transaction = ""
+        self._recorded: Exception | None = None
+
+    def record(self, statistics: Any, error: BigQueryError | None = None) -> None:
+        if not self.has_children:
+            return
+        if statistics.statementType == "BEGIN_TRANSACTION":
+            self.transaction = uuid.uuid4().hex
+        parent = self.job.jobReference
+        child = runner._job(parent.projectId, f"script_job_{parent.jobId}_{self.children}", self.job.configuration)
+        details = JobStatistics(
+            parentJobId=parent.jobId,
+            startTime=metadata.now(),
+            query=statistics,
+            scriptStatistics={"evaluationKind": "STATEMENT", "stackFrames": [{"startLine": self.line}]},
+            transactionInfo={"transactionId": self.transaction} if self.transaction else None,
+        )
+        store.save(runner._done(child, details, error))
+        self.children += 1
+        if statistics.statementType in ("COMMIT_TRANSACTION", "ROLLBACK_TRANSACTION"):
+            self.transaction = ""
+
+    def run_statement(self, handler: Function, statement: Any) -> None:
+        if self.running.cancelled:
+            raise script.Break("cancelled")
+        if statement.script == self.sql:
+            self.line = statement.line
+        try:
+            handler(statement)
+        except script.Control:
+            raise
+        except Exception as exception:
+            if exception is self._recorded:
+                raise
+            self._recorded = error = from_exception(exception)
+            # The emulator counts lines from the start of the statement.
+            error.message = re.sub(r"\[(\d+):", lambda match: f"[{int(match[1]) + self.line - 1}:", error.message)
+            self.record(JobStatistics2(), error)
+            raise error from exception
+
+    def run_sql(self, original: Function, tree: Any) -> Any:
+        statistics = original(tree)
+        if statistics:
+            self.record(statistics.replace(statementType=TRANSACTION_TYPES.get(type(tree), statistics.statementType)))
+        return statistics
+
+
+current_script: ContextVar[RunningScript | None] = ContextVar("current_script", default=None)
+filtered_merge_target: ContextVar[str] = ContextVar("filtered_merge_target", default="")
+
+
+def note_line(original: Function, parser: Any) -> Any:
+    line = parser.sql.count("\n", 0, parser.tokens[parser.i].start) + 1
+    statement = original(parser)
+    statement.script, statement.line = parser.sql, line
+    return statement
+
+
+def run_job(original: Function, job: Any, session: Any, running: Any) -> Any:
+    running_script = RunningScript(job, running)
+    current_script.set(running_script)
+    statistics = original(job, session, running)
+    return statistics.replace(numChildJobs=str(running_script.children)) if running_script.children else statistics
+
+
+def leave_children_out(original: Function, *args: Any, **kwargs: Any) -> Any:
+    statistics, _, destination = original(*args, **kwargs)
+    return statistics, [], destination
+
+
+def interpret(original: Function, interpreter: Any, statements: list[Any]) -> None:
+    if running := current_script.get():
+        running.has_children = script.is_script([each for each in statements if each.kind != "TEMP_FUNCTION"])
+        handlers = interpreter.handlers.items()
+        interpreter.handlers = {kind: partial(running.run_statement, handler) for kind, handler in handlers}
+        interpreter.run_sql = partial(running.run_sql, interpreter.run_sql)
+        interpreter.report = running.record
+    original(interpreter, statements)
+
+
+class InTransaction:
+    """A cursor that refuses a second BEGIN itself. DuckDB would abort the transaction."""
+
+    def __init__(self, cursor: Any) -> None:
+        self._cursor = cursor
+
+    def execute(self, sql: str, *parameters: Any) -> Any:
+        if sql == "BEGIN":
+            raise duckdb.TransactionException
+        return self._cursor.execute(sql, *parameters)
+
+
+def run_merge(original: Function, cursor: Any, tree: Any, context: Any) -> Any:
+    running = current_script.get()
+    partitioning = tables.load(*query._target(tree, context)).timePartitioning
+    conditions = [tree.args["on"], *(when.args.get("condition") for when in tree.args["whens"].expressions)]
+    columns = {column.name.lower() for each in conditions if each for column in each.find_all(exp.Column)}
+    filtered = not (partitioning and partitioning.field) or partitioning.field.lower() in columns
+    token = filtered_merge_target.set(tree.this.name if filtered else "")
+    try:
+        return original(InTransaction(cursor) if running and running.transaction else cursor, tree, context)
+    finally:
+        filtered_merge_target.reset(token)
+
+
+def check_table(original: Function, tree: Any, table: Any, is_target: bool) -> None:
+    """The emulator takes a MERGE apart into queries that have lost its partition filter."""
+    if table.name != filtered_merge_target.get():
+        original(tree, table, is_target)
+
+
+def add_nested_fields(original: Function, project: str, dataset: str, table: str, fields: list[Any]) -> None:
+    original(project, dataset, table, fields)
+    current = {field.name.lower(): types.duckdb_type(field) for field in tables.columns(project, dataset, table)}
+    for field in fields:
+        if field.fields and (wanted := types.duckdb_type(field)) != current[field.name.lower()]:
+            name = tables.name(project, dataset, table)
+            database.execute(f"ALTER TABLE {name} ALTER COLUMN {database.quote(field.name)} TYPE {wanted}")
+
+
+def name_missing_dataset(original: Function, project: str, dataset: str, *args: Any, **kwargs: Any) -> Any:
+    if dataset != tables.RESULTS:
+        datasets.get(project, dataset)
+    return original(project, dataset, *args, **kwargs)
+
+
+def declare_whole_default(original: Function, interpreter: Any, statement: Any) -> None:
+    """The emulator silently skips a DECLARE whose default has a comparison outside parentheses."""
+    text = re.sub(r"(?is)\bDEFAULT\b(.+)", r"DEFAULT (\1)", statement.text, count=1)
+    original(interpreter, dataclasses.replace(statement, text=text))
+
+
+def row_filter(original: Function, *table: str) -> Any:
+    """A TRUE filter gives full access, which the emulator's MERGE needs."""
+    condition = original(*table)
+    return None if condition and "(TRUE)" in condition.upper().split(" OR ") else condition
+
+
+def read_partitioning(original: Function, clause: Any) -> Any:
+    """The emulator takes integer ranges for days."""
+    if not clause.this.name.lower().endswith("range_bucket"):
+        return original(clause)
+    column, series = clause.this.expressions
+    numbers = [*re.findall(r"-?\d+", series.sql()), "1"]
+    bounds = dict(zip(("start", "end", "interval"), numbers, strict=False))
+    return {"rangePartitioning": {"field": column.name, "range": bounds}}
+
+
+def wrap(owner: Any, name: str, wrapper: Function) -> None:
+    original = getattr(owner, name)
+    setattr(owner, name, lambda *args, **kwargs: wrapper(original, *args, **kwargs))
+
+
+wrap(script.Parser, "statement", note_line)
+wrap(script.Interpreter, "run", interpret)
+wrap(script.Interpreter, "declare", declare_whole_default)
+wrap(row_access, "predicate", row_filter)
+wrap(ddl, "_partitioning", read_partitioning)
+wrap(runner, "_query", run_job)
+wrap(query, "execute", leave_children_out)
+wrap(merge, "run", run_merge)
+wrap(table_rules, "_check", check_table)
+wrap(tables, "_alter", add_nested_fields)
+wrap(tables, "get", name_missing_dataset)
