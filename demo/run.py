@@ -8,7 +8,7 @@ import traceback
 from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TextIO, cast
+from typing import NamedTuple, TextIO
 
 import msgspec
 from environment import DAG_ID, DAGS, PROJECT, STATE, configure_airflow
@@ -19,9 +19,6 @@ from airflow_sqlx.planning.plan import Mode
 from airflow_sqlx.warehouse.client import make_client
 from airflow_sqlx.warehouse.local import local_warehouse
 from airflow_sqlx.warehouse.report import Report
-
-if TYPE_CHECKING:
-    from airflow.sdk import DAG
 
 
 class Run(NamedTuple):
@@ -47,9 +44,9 @@ def demonstrate(folder: Path, terminal: TextIO) -> None:
     say("Starting the local warehouse and Airflow", terminal)
     with local_warehouse(data_dir=folder / "warehouse") as url:
         configure_airflow(folder / "airflow", url)
-        from airflow.utils.db import initdb
+        from airflow_sqlx.provider.compat.in_process import create_metadata_database
 
-        initdb()
+        create_metadata_database()
         columns = []
         for run in RUNS:
             say(f"Running the DAG '{DAG_ID}' for {run.day.date()} ({run.title})", terminal)
@@ -60,15 +57,12 @@ def demonstrate(folder: Path, terminal: TextIO) -> None:
 
 def run_dag(run: Run) -> dict[str, Report]:
     """What the run's tasks left in their XCom `report`, in the order in which they ran."""
-    from airflow.dag_processing.dagbag import DagBag
+    from airflow_sqlx.provider.compat.in_process import run_dag_in_process
 
-    dag = cast("DAG", DagBag(DAGS).dags[DAG_ID])
-    dag_run = dag.test(logical_date=run.day, run_conf={"full_refresh": run.full_refresh})
-    if dag_run.state != "success":
+    finished = run_dag_in_process(DAGS, DAG_ID, run.day, {"full_refresh": run.full_refresh}, xcom_key="report")
+    if not finished.succeeded:
         raise SqlxError("The DAG's run failed.")
-    tasks = sorted(dag_run.get_task_instances(), key=lambda task: task.start_date)
-    pushed = {task.task_id: task.xcom_pull(task.task_id, key="report") for task in tasks}
-    return {task_id: msgspec.convert(report, Report) for task_id, report in pushed.items() if report}
+    return {task_id: msgspec.convert(report, Report) for task_id, report in finished.xcoms.items() if report}
 
 
 def cell(report: Report) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from airflow.sdk.importers import (
     AbstractDagImporter,
@@ -19,8 +19,12 @@ from airflow_sqlx.errors import SqlxError
 from airflow_sqlx.provider.dags.drop_in import dags_asked_for
 from airflow_sqlx.provider.dags.search import find_projects, settings_file
 
-if TYPE_CHECKING:
-    from airflow.dag_processing.bundles.base import BaseDagBundle
+
+class Bundle(Protocol):
+    """The part of an Airflow DAG bundle that the importer uses."""
+
+    @property
+    def path(self) -> Path: ...
 
 
 class ProjectDefinition(FilesystemDagDefinition):
@@ -39,14 +43,14 @@ class SqlxDagImporter(AbstractDagImporter[ProjectDefinition]):
     def can_handle(self, definition: DagDefinition | str | Path) -> bool:
         return Path(str(definition)).name in SETTINGS_FILES
 
-    def list_dag_definitions(self, bundle: "BaseDagBundle", *, safe_mode: bool = True) -> Iterator[ProjectDefinition]:
+    def list_dag_definitions(self, bundle: Bundle, *, safe_mode: bool = True) -> Iterator[ProjectDefinition]:
         # To parse one definition, Airflow passes a bundle whose path is that file.
         if bundle.path.is_dir():
             yield from map(ProjectDefinition, find_projects(bundle.path, bundle.path))
         elif bundle.path == settings_file(bundle.path.parent):
             yield ProjectDefinition(bundle.path)
 
-    def import_definition(self, definition: ProjectDefinition, bundle: "BaseDagBundle") -> DagImportResult:
+    def import_definition(self, definition: ProjectDefinition, bundle: Bundle) -> DagImportResult:
         directory = definition.path.parent
         root = bundle.path if directory.is_relative_to(bundle.path) else directory
         try:

@@ -9,6 +9,7 @@ import msgspec
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 from asgiref.sync import sync_to_async
 
+from airflow_sqlx.provider.compat.triggerer import read_task_state
 from airflow_sqlx.provider.operators.connection import Connection
 from airflow_sqlx.warehouse.errors import ActionFailed
 from airflow_sqlx.warehouse.report import JobReference
@@ -44,18 +45,9 @@ class SqlxJobTrigger(BaseTrigger):
             self.log.warning("Cannot follow job %s: %s", wait.job, error)
         except asyncio.CancelledError:
             # A triggerer that shuts down cancels us too, but then the task is still deferred, and another takes over.
-            if await sync_to_async(self._task_state)() != "deferred":
+            if await sync_to_async(read_task_state)(self) != "deferred":
                 await asyncio.to_thread(warehouse.cancel_job, wait.job)
             raise
         if timed_out:
             await asyncio.to_thread(warehouse.cancel_job, wait.job)
         yield TriggerEvent({"timed_out": timed_out})
-
-    def _task_state(self) -> str | None:
-        from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
-
-        ti = self.task_instance
-        assert ti is not None
-        states = RuntimeTaskInstance.get_task_states(dag_id=ti.dag_id, task_ids=[ti.task_id], run_ids=[ti.run_id])
-        state: str | None = states.get(ti.run_id, {}).get(ti.task_id)
-        return state

@@ -7,6 +7,7 @@ from urllib.parse import quote
 from airflow.sdk import Asset
 
 from airflow_sqlx.graph.model import Action, Declaration, Graph, Operation, Table, Target
+from airflow_sqlx.provider.compat.asset_uri import asset_with_uri
 
 if TYPE_CHECKING:
     from airflow.providers.openlineage.extractors import OperatorLineage
@@ -29,9 +30,7 @@ class Assets:
 
     def _make(self, target: Target) -> Asset:
         uri = f"bigquery://{quote(target.project, ':')}/{quote(target.dataset, '')}/{quote(target.name, '')}"
-        # Given this URI, Asset would load every provider's URI handlers, only to find it in order as it is.
-        asset = self._made[target] = Asset(name=uri, uri="unset")
-        object.__setattr__(asset, "uri", uri)
+        asset = self._made[target] = asset_with_uri(uri)
         return asset
 
 

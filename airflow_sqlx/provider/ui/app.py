@@ -4,12 +4,11 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
-from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
-from airflow.api_fastapi.core_api.security import GetUserDep, get_user, requires_access_dag
 from fastapi import Body, Depends, FastAPI, HTTPException, Request, Response
 from fastapi.responses import FileResponse, JSONResponse
 
 from airflow_sqlx.errors import SqlxError
+from airflow_sqlx.provider.compat.web_auth import login_check, read_access_check, user_may_trigger
 from airflow_sqlx.provider.ui import lineage, preview, report
 from airflow_sqlx.provider.ui.stored_dag import NotFound, latest_version
 
@@ -19,15 +18,16 @@ _FILE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; frame-ancestors 'self'; require-trusted-types-for 'script'",
     "Cache-Control": "no-cache",
 }
-_READ_TASKS = [Depends(requires_access_dag("GET", DagAccessEntity.TASK))]
+_READ_TASKS = [Depends(read_access_check("tasks"))]
 _READ_REPORTS = [
-    Depends(requires_access_dag("GET", entity))
-    for entity in (DagAccessEntity.RUN, DagAccessEntity.TASK_INSTANCE, DagAccessEntity.XCOM)
+    Depends(read_access_check("runs")),
+    Depends(read_access_check("task instances")),
+    Depends(read_access_check("xcoms")),
 ]
 Parameters = Annotated[dict[str, Any], Body()]
 
 # Airflow gives a plugin's app no authentication of its own.
-app = FastAPI(dependencies=[Depends(get_user)], openapi_url=None)
+app = FastAPI(dependencies=[Depends(login_check())], openapi_url=None)
 
 
 @app.exception_handler(SqlxError)
@@ -44,8 +44,9 @@ def get_file(name: str = "index.html") -> Response:
 
 
 @app.get("/dags/{dag_id}/catalogue", dependencies=_READ_TASKS)
-def get_catalogue(dag_id: str, request: Request, user: GetUserDep) -> Response:
-    return _json(preview.catalogue_of(latest_version(dag_id), may_trigger=_may_trigger(request, user)))
+def get_catalogue(dag_id: str, may_trigger: Annotated[bool, Depends(user_may_trigger)]) -> Response:
+    # `may_trigger` only disables the button. Airflow's API enforces the permission.
+    return _json(preview.catalogue_of(latest_version(dag_id), may_trigger=may_trigger))
 
 
 @app.post("/dags/{dag_id}/preview", dependencies=_READ_TASKS)
@@ -72,15 +73,6 @@ def get_report(dag_id: str, run_id: str) -> Response:
 @app.get("/dags/{dag_id}/details", dependencies=_READ_REPORTS)
 def get_details(dag_id: str, run_id: str, task_id: str) -> Response:
     return _json(report.details_of(dag_id, run_id, task_id))
-
-
-def _may_trigger(request: Request, user: GetUserDep) -> bool:
-    """Only so that the button can say so beforehand. Airflow's API decides."""
-    try:
-        requires_access_dag("POST", DagAccessEntity.RUN)(request, user)
-    except HTTPException:
-        return False
-    return True
 
 
 def _json(value: object) -> Response:

@@ -4,14 +4,12 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from airflow.models import DagModel
-from airflow.utils.session import create_session
 from msgspec import Struct
-from sqlalchemy import select
 
 from airflow_sqlx.config.variables import describe_rule
 from airflow_sqlx.graph.outline import in_order
 from airflow_sqlx.graph.selection import Origin
+from airflow_sqlx.provider.compat.database import read_dag_status
 from airflow_sqlx.provider.dags.appearance import display_name
 from airflow_sqlx.provider.dags.manifest import Manifest
 from airflow_sqlx.provider.ui.stored_dag import StoredDag
@@ -65,10 +63,7 @@ def catalogue_of(dag: StoredDag, *, may_trigger: bool) -> Catalogue:
 
 def preview_of(dag: StoredDag, parameters: Mapping[str, Any]) -> Preview:
     steps = {key: (effect_of(dag.outline[key], step), step.origin) for key, step in dag.select(parameters).items()}
-    with create_session() as session:
-        paused, stale = session.execute(
-            select(DagModel.is_paused, DagModel.is_stale).filter_by(dag_id=dag.dag_id)
-        ).one()
+    paused, stale = read_dag_status(dag.dag_id)
     return Preview(version=dag.version, steps=steps, paused=paused, stale=stale, now=datetime.now(UTC))
 
 

@@ -1,12 +1,8 @@
 """What the Run report view shows. It reads the run's own task instances, so a later DAG version changes nothing."""
 
-from typing import Any
-
-from airflow.models import DagRun, TaskInstance
-from airflow.utils.session import create_session
 from msgspec import Struct
-from sqlalchemy import select
 
+from airflow_sqlx.provider.compat.database import TaskRow, read_newest_run_ids, read_run, read_task_instances
 from airflow_sqlx.provider.dags.manifest import PLAN_TASK_TYPE
 from airflow_sqlx.provider.operators.action import SqlxActionOperator
 from airflow_sqlx.provider.ui.stored_dag import NotFound
@@ -34,33 +30,21 @@ class RunReport(Struct, kw_only=True):
 
 
 def newest_runs(dag_id: str) -> list[str]:
-    """Airflow's own listing loads each run's DAG version, which takes seconds for a large DAG."""
-    newest_first = select(DagRun.run_id).filter_by(dag_id=dag_id).order_by(DagRun.id.desc())
-    with create_session() as session:
-        return list(session.scalars(newest_first.limit(_RUNS_LISTED)))
+    return read_newest_run_ids(dag_id, _RUNS_LISTED)
 
 
 def report_of(dag_id: str, run_id: str) -> RunReport:
-    the_run = {"dag_id": dag_id, "run_id": run_id}
-    all_tasks = select(
-        TaskInstance.task_id,
-        TaskInstance._task_display_property_value.label("label"),
-        TaskInstance.operator,
-        TaskInstance.custom_operator_name,
-        TaskInstance.state,
-    )
-    with create_session() as session:
-        run = session.execute(select(DagRun.state, DagRun.conf).filter_by(**the_run)).first()
-        tasks = session.execute(all_tasks.filter_by(**the_run).order_by(TaskInstance.task_id)).all()
+    run = read_run(dag_id, run_id)
     if run is None:
         raise NotFound(f"There is no run {run_id!r} of this DAG.")
+    tasks = read_task_instances(dag_id, run_id)
     if not any(task.operator == PLAN_TASK_TYPE for task in tasks):
         raise NotFound("This run has no SQLX project, so there is nothing to report.")
     summaries = read_summaries(dag_id, run_id)
     rows = [_row(task, summaries) for task in tasks if task.operator == SqlxActionOperator.__name__]
     return RunReport(
         state=run.state,
-        dry_run=(run.conf or {}).get("dry_run") is True,
+        dry_run=run.conf.get("dry_run") is True,
         failed_plans=[task.task_id for task in tasks if task.operator == PLAN_TASK_TYPE and task.state == "failed"],
         bytes_billed=sum(row.report.bytes_billed or 0 for row in rows if row.report),
         rows=rows,
@@ -73,6 +57,6 @@ def details_of(dag_id: str, run_id: str, task_id: str) -> Details:
     return details
 
 
-def _row(task: Any, summaries: dict[str, Summary]) -> Row:
+def _row(task: TaskRow, summaries: dict[str, Summary]) -> Row:
     summary = summaries.get(task.task_id) if task.state in _REPORTED_STATES else None
-    return Row(task.task_id, task.label or task.task_id, task.custom_operator_name or "", task.state, summary)
+    return Row(task.task_id, task.display_name, task.custom_operator_name, task.state, summary)

@@ -4,16 +4,14 @@ from collections.abc import Mapping
 from functools import cached_property, lru_cache
 from typing import Any
 
-from airflow.models.serialized_dag import SerializedDagModel
-from airflow.serialization.serialized_objects import BaseSerialization
-from airflow.utils.session import create_session
 from msgspec.structs import replace
 
 from airflow_sqlx.config.variables import check_run_vars
 from airflow_sqlx.errors import SqlxError
 from airflow_sqlx.graph.outline import Node, Outline, restrict
 from airflow_sqlx.graph.selection import Step, select_across
-from airflow_sqlx.provider.dags.manifest import ERRORS_TAG, manifests_in
+from airflow_sqlx.provider.compat.serialized_dag import DagContents, read_latest_contents, read_latest_hash
+from airflow_sqlx.provider.dags.manifest import ERRORS_TAG
 from airflow_sqlx.provider.dags.trigger_form import NAMES, read_parameters
 
 
@@ -24,10 +22,10 @@ class NotFound(SqlxError):
 class StoredDag:
     """All its projects as one, with task ids in place of each project's own ids."""
 
-    def __init__(self, dag_id: str, version: str, serialized: dict[str, Any]) -> None:
+    def __init__(self, dag_id: str, version: str, contents: DagContents) -> None:
         self.dag_id = dag_id
         self.version = version
-        self.manifests = manifests_in(serialized)
+        self.manifests = contents.manifests
         self.outline: Outline = {
             manifest.prefix + key: _prefixed(node, manifest.prefix)
             for manifest in self.manifests
@@ -35,9 +33,8 @@ class StoredDag:
         }
         self.run_vars = {name: rule for manifest in self.manifests for name, rule in manifest.run_vars.items()}
         # Beside the actions and each project's `plan`.
-        self.has_other_tasks = len(serialized["dag"]["tasks"]) > len(self.outline) + len(self.manifests)
-        params = serialized["dag"].get("params", ())
-        self.defaults = {name: BaseSerialization.deserialize(p["default"]) for name, p in params if name in NAMES}
+        self.has_other_tasks = contents.task_count > len(self.outline) + len(self.manifests)
+        self.defaults = contents.param_defaults
 
     def select(self, values: Mapping[str, Any]) -> dict[str, Step]:
         """What each project's `plan` would choose for these run parameters. It refuses what they would."""
@@ -58,9 +55,7 @@ class StoredDag:
 
 
 def latest_version(dag_id: str) -> StoredDag:
-    latest = SerializedDagModel.latest_item_select_object(dag_id).with_only_columns(SerializedDagModel.dag_hash)
-    with create_session() as session:
-        version = session.scalar(latest)
+    version = read_latest_hash(dag_id)
     if version is None:
         raise NotFound(f"There is no DAG {dag_id!r}.")
     return _load(dag_id, version)
@@ -68,13 +63,12 @@ def latest_version(dag_id: str) -> StoredDag:
 
 @lru_cache(maxsize=16)
 def _load(dag_id: str, version: str) -> StoredDag:
-    with create_session() as session:
-        data = session.scalars(SerializedDagModel.latest_item_select_object(dag_id)).one().data
-    if (dag := StoredDag(dag_id, version, data)).manifests:
+    contents = read_latest_contents(dag_id, NAMES)
+    if (dag := StoredDag(dag_id, version, contents)).manifests:
         return dag
-    if ERRORS_TAG in data["dag"].get("tags", ()):
+    if ERRORS_TAG in contents.tags:
         # Airflow itself shows this only behind a small button.
-        raise SqlxError(data["dag"]["doc_md"])
+        raise SqlxError(contents.doc_md)
     raise NotFound("This DAG runs no SQLX project, so there is nothing to preview or report.")
 
 

@@ -1,18 +1,14 @@
 """Reads the `report` XComs of a run in one query, where Airflow's API would take a request for each task."""
 
 import logging
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
-from airflow.models.xcom import XComModel
-from airflow.sdk.execution_time.xcom import XCom
-from airflow.utils.session import create_session
-from sqlalchemy import select
 
+from airflow_sqlx.provider.compat.xcom_store import XComRow, load_from_backend, read_xcoms
 from airflow_sqlx.provider.operators.skipping import REPORT_KEY
 from airflow_sqlx.warehouse.report import JobReference
 
@@ -41,21 +37,13 @@ class Details(Summary, frozen=True):
     job: JobReference | None = None
 
 
-class _Stored(NamedTuple):
-    """An XCom's row. Backends read its `value`."""
-
-    task_id: str
-    timestamp: datetime
-    value: Any
-
-
 _Shape = TypeVar("_Shape", bound=Summary)
 
 
 def read_summaries(dag_id: str, run_id: str) -> dict[str, Summary]:
     summaries = {}
     in_backend = []
-    for stored in _rows(dag_id, run_id):
+    for stored in read_xcoms(dag_id, run_id, REPORT_KEY):
         if summary := _as(Summary, stored.value):
             summaries[stored.task_id] = _shortened(summary)
         else:
@@ -66,22 +54,12 @@ def read_summaries(dag_id: str, run_id: str) -> dict[str, Summary]:
 
 
 def read_details(dag_id: str, run_id: str, task_id: str) -> Details | None:
-    if not (found := list(_rows(dag_id, run_id, task_id))):
+    if not (found := list(read_xcoms(dag_id, run_id, REPORT_KEY, task_id))):
         return None
     try:
         return _as(Details, found[0].value) or _fetch(Details, found[0])
     except Exception as error:  # A backend can raise anything.
         return _unreadable(Details, found[0], error)
-
-
-def _rows(dag_id: str, run_id: str, task_id: str | None = None) -> Iterator[_Stored]:
-    xcoms = (
-        XComModel.get_many(dag_ids=dag_id, run_id=run_id, task_ids=task_id, key=REPORT_KEY).order_by(None).subquery()
-    )
-    # In batches, so that a large run's SQL is never in memory all at once.
-    query = select(xcoms.c.task_id, xcoms.c.timestamp, xcoms.c.value).execution_options(yield_per=500)
-    with create_session() as session:
-        yield from map(_Stored._make, session.execute(query))
 
 
 def _as(shape: type[_Shape], value: Any) -> _Shape | None:
@@ -91,7 +69,7 @@ def _as(shape: type[_Shape], value: Any) -> _Shape | None:
         return None
 
 
-def _summary_from_backend(stored: _Stored) -> Summary:
+def _summary_from_backend(stored: XComRow) -> Summary:
     try:
         return _remembered_summary(stored.task_id, stored.timestamp, msgspec.json.encode(stored.value))
     except Exception as error:  # A backend can raise anything.
@@ -100,17 +78,14 @@ def _summary_from_backend(stored: _Stored) -> Summary:
 
 @lru_cache(maxsize=20_000)
 def _remembered_summary(task_id: str, timestamp: datetime, reference: bytes) -> Summary:
-    return _shortened(_fetch(Summary, _Stored(task_id, timestamp, msgspec.json.decode(reference))))
+    return _shortened(_fetch(Summary, XComRow(task_id, timestamp, msgspec.json.decode(reference))))
 
 
-def _fetch(shape: type[_Shape], stored: _Stored) -> _Shape:
-    """With a custom XCom backend, the database holds only a reference."""
-    # Airflow 3.4 added `load_value`, and a backend written for it need have no `deserialize_value`.
-    value = XCom.load_value(stored.value) if hasattr(XCom, "load_value") else XCom.deserialize_value(stored)
-    return msgspec.convert(value, shape)
+def _fetch(shape: type[_Shape], stored: XComRow) -> _Shape:
+    return msgspec.convert(load_from_backend(stored), shape)
 
 
-def _unreadable(shape: type[_Shape], stored: _Stored, error: Exception) -> _Shape:
+def _unreadable(shape: type[_Shape], stored: XComRow, error: Exception) -> _Shape:
     log.warning("Cannot read the report of %s from the XCom backend: %r", stored.task_id, error)
     return shape(error="", reason=_UNREADABLE, unreadable=True)
 

@@ -1,0 +1,44 @@
+"""Reads the JSON in which Airflow stores a DAG, which is much faster than building the tasks of a large DAG."""
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from airflow.models.serialized_dag import SerializedDagModel
+from airflow.serialization.serialized_objects import BaseSerialization
+from airflow.utils.session import create_session
+
+from airflow_sqlx.provider.dags.manifest import Manifest, manifests_in
+
+
+class DagContents(NamedTuple):
+    """The parts of a serialized DAG that the SQLX tab uses."""
+
+    # One for each project in the DAG.
+    manifests: list[Manifest]
+    task_count: int
+    param_defaults: dict[str, Any]
+    tags: tuple[str, ...]
+    doc_md: str
+
+
+def read_latest_hash(dag_id: str) -> str | None:
+    """Return the hash of a DAG's latest version without loading its JSON, or None if there is no such DAG."""
+    query = SerializedDagModel.latest_item_select_object(dag_id).with_only_columns(SerializedDagModel.dag_hash)
+    with create_session() as session:
+        dag_hash: str | None = session.scalar(query)
+    return dag_hash
+
+
+def read_latest_contents(dag_id: str, param_names: Collection[str]) -> DagContents:
+    """Return the contents of a DAG's latest version, with the defaults of the named params. The DAG must exist."""
+    with create_session() as session:
+        data = session.scalars(SerializedDagModel.latest_item_select_object(dag_id)).one().data
+    dag = data["dag"]
+    params = {name: param for name, param in dag.get("params", ()) if name in param_names}
+    return DagContents(
+        manifests=manifests_in(data),
+        task_count=len(dag["tasks"]),
+        param_defaults={name: BaseSerialization.deserialize(param["default"]) for name, param in params.items()},
+        tags=tuple(dag.get("tags", ())),
+        doc_md=dag.get("doc_md") or "",
+    )

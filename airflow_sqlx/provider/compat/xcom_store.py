@@ -1,0 +1,34 @@
+"""Reads XComs outside a task: from the metadata database, and from a custom XCom backend."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from airflow.models.xcom import XComModel
+from airflow.sdk.execution_time.xcom import XCom
+from airflow.utils.session import create_session
+from sqlalchemy import select
+
+
+class XComRow(NamedTuple):
+    """An XCom as the database holds it."""
+
+    task_id: str
+    timestamp: datetime
+    # With a custom backend, only a reference to the value. Backends read this attribute by name.
+    value: Any
+
+
+def read_xcoms(dag_id: str, run_id: str, key: str, task_id: str | None = None) -> Iterator[XComRow]:
+    """Yield a run's XComs with this key, from a single query. With `task_id`, yield only that task's."""
+    xcoms = XComModel.get_many(dag_ids=dag_id, run_id=run_id, task_ids=task_id, key=key).order_by(None).subquery()
+    # In batches, so that a large run's values are never all in memory.
+    query = select(xcoms.c.task_id, xcoms.c.timestamp, xcoms.c.value).execution_options(yield_per=500)
+    with create_session() as session:
+        yield from map(XComRow._make, session.execute(query))
+
+
+def load_from_backend(row: XComRow) -> Any:
+    """Return the value that a row refers to, from the configured XCom backend. A backend can raise any exception."""
+    # Airflow 3.4 added `load_value`, and a backend written for it may have no `deserialize_value`.
+    return XCom.load_value(row.value) if hasattr(XCom, "load_value") else XCom.deserialize_value(row)
