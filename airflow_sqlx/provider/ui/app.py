@@ -9,7 +9,7 @@ from fastapi.responses import FileResponse, JSONResponse
 
 from airflow_sqlx.errors import SqlxError
 from airflow_sqlx.provider.compat.web_auth import login_check, read_access_check, user_may_trigger
-from airflow_sqlx.provider.ui import lineage, preview, report
+from airflow_sqlx.provider.ui import lineage, preview, run_report
 from airflow_sqlx.provider.ui.stored_dag import NotFound, latest_version
 
 _FILES = {path.name: path for path in Path(__file__).with_name("static").iterdir()}
@@ -62,17 +62,17 @@ def get_lineage(dag_id: str, parameters: Parameters, focus: str = "") -> Respons
 
 @app.get("/dags/{dag_id}/runs", dependencies=_READ_REPORTS)
 def get_runs(dag_id: str) -> Response:
-    return _json(report.newest_runs(dag_id))
+    return _json(run_report.newest_runs(dag_id))
 
 
 @app.get("/dags/{dag_id}/report", dependencies=_READ_REPORTS)
 def get_report(dag_id: str, run_id: str) -> Response:
-    return _json(report.report_of(dag_id, run_id))
+    return _json(run_report.report_of(dag_id, run_id))
 
 
 @app.get("/dags/{dag_id}/details", dependencies=_READ_REPORTS)
 def get_details(dag_id: str, run_id: str, task_id: str) -> Response:
-    return _json(report.details_of(dag_id, run_id, task_id))
+    return _json(run_report.details_of(dag_id, run_id, task_id))
 
 
 def _json(value: object) -> Response:
