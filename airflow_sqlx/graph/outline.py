@@ -36,6 +36,11 @@ class Node(Struct, frozen=True, omit_defaults=True, gc=False):
     protected: bool = False
     disabled: bool = False
 
+    @property
+    def can_be_rebuilt(self) -> bool:
+        """Whether a full refresh rebuilds it: an incremental table that is not protected."""
+        return self.kind == "incremental" and not self.protected
+
 
 Outline = dict[str, Node]
 

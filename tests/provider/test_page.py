@@ -85,6 +85,17 @@ def test_a_preview_needs_no_dag_files(page, dataset):
     assert (list(catalogue["vars"]), catalogue["has_other_tasks"]) == (["day"], False)
 
 
+def test_the_catalogue_labels_each_action_and_says_which_can_be_rebuilt(page):
+    page.store(PROJECT | {"d.sqlx": 'config { type: "view", disabled: true } select 1'})
+    actions = [action for action in page.read("GET catalogue")["actions"] if "parent" not in action]
+    assert {action["name"]: (action["kind_label"], action.get("can_be_rebuilt", False)) for action in actions} == {
+        "a": ("Incremental", True),
+        "b": ("Incremental, protected", False),
+        "c": ("Table", False),
+        "d": ("View", False),
+    }
+
+
 def test_what_plan_would_refuse_is_refused(page):
     page.store(PROJECT)
     for parameters, message in [
@@ -177,6 +188,13 @@ def test_the_report_of_a_run_whose_actions_have_since_left_the_dag(page, dataset
     assert "sql" not in table["report"]
     assert "select null as n" in page.read("GET details", run_id=run.run_id, task_id=f"{dataset}.a")["sql"]
     assert page.request("GET report", run_id="missing").status_code == 404
+
+
+def test_the_report_marks_only_a_rebuilt_incremental_table_as_having_lost_rows(page):
+    page.folder.project(PROJECT)
+    page.folder.run()
+    rows = page.read("GET report", run_id=page.folder.run({"full_refresh": True}).run_id)["rows"]
+    assert [row["label"] for row in rows if row["lost_rows"]] == ["a"]
 
 
 def test_reports_in_a_custom_xcom_backend(page, dataset, monkeypatch):

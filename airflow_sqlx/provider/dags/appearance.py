@@ -22,8 +22,16 @@ def display_name(node: Node, outline: Outline, *, qualified: bool) -> str:
     return f"{target.dataset}.{target.name}" if qualified else target.name
 
 
-def kind_label(node: Node) -> str:
-    return node.kind.capitalize() + (", protected" if node.protected else "") + (", disabled" if node.disabled else "")
+def kind_label(node: Node, *, show_disabled: bool = True) -> str:
+    """Return an action's kind for display, such as "Incremental, protected". A task uses it as its operator name."""
+    protected = ", protected" if node.protected else ""
+    disabled = ", disabled" if node.disabled and show_disabled else ""
+    return node.kind.capitalize() + protected + disabled
+
+
+def is_incremental_label(label: str) -> bool:
+    """Return whether a label from `kind_label` is that of an incremental table."""
+    return label.startswith("Incremental")
 
 
 def documentation(action: Action) -> str:

@@ -10,7 +10,7 @@ from airflow_sqlx.config.variables import describe_rule
 from airflow_sqlx.graph.outline import in_order
 from airflow_sqlx.graph.selection import Origin
 from airflow_sqlx.provider.compat.database import read_dag_status
-from airflow_sqlx.provider.dags.appearance import display_name
+from airflow_sqlx.provider.dags.appearance import display_name, kind_label
 from airflow_sqlx.provider.dags.manifest import Manifest
 from airflow_sqlx.provider.ui.stored_dag import StoredDag
 from airflow_sqlx.runs.listing import Effect, effect_of
@@ -22,12 +22,13 @@ class Entry(Struct, kw_only=True, omit_defaults=True):
     name: str
     label: str
     target: str
-    kind: str
+    kind_label: str
     tags: tuple[str, ...]
     description: str
     # The task id of a built-in assertion's table.
     parent: str = ""
     protected: bool = False
+    can_be_rebuilt: bool = False
 
 
 class Catalogue(Struct, kw_only=True):
@@ -74,9 +75,11 @@ def _entry(manifest: Manifest, key: str) -> Entry:
         name=key,
         label=display_name(node, manifest.outline, qualified=False),
         target=str(node.target),
-        kind=node.kind,
+        # The preview shows that an action is disabled in a column of its own.
+        kind_label=kind_label(node, show_disabled=False),
         tags=node.tags,
         description=manifest.descriptions.get(key, ""),
         parent=manifest.prefix + node.parent if node.parent in manifest.outline else "",
         protected=node.protected,
+        can_be_rebuilt=node.can_be_rebuilt,
     )

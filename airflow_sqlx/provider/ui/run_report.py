@@ -2,7 +2,9 @@
 
 from msgspec import Struct
 
+from airflow_sqlx.planning.plan import Mode
 from airflow_sqlx.provider.compat.database import TaskRow, read_newest_run_ids, read_run, read_task_instances
+from airflow_sqlx.provider.dags.appearance import is_incremental_label
 from airflow_sqlx.provider.dags.manifest import PLAN_TASK_TYPE
 from airflow_sqlx.provider.operators.action import SqlxActionOperator
 from airflow_sqlx.provider.ui.stored_dag import NotFound
@@ -19,6 +21,8 @@ class Row(Struct):
     kind: str
     state: str | None
     report: Summary | None
+    # The task rebuilt an incremental table, which dropped the rows that it held.
+    lost_rows: bool
 
 
 class RunReport(Struct, kw_only=True):
@@ -59,4 +63,5 @@ def details_of(dag_id: str, run_id: str, task_id: str) -> Details:
 
 def _row(task: TaskRow, summaries: dict[str, Summary]) -> Row:
     summary = summaries.get(task.task_id) if task.state in _REPORTED_STATES else None
-    return Row(task.task_id, task.display_name, task.custom_operator_name, task.state, summary)
+    lost_rows = summary is not None and summary.mode == Mode.REBUILD and is_incremental_label(task.custom_operator_name)
+    return Row(task.task_id, task.display_name, task.custom_operator_name, task.state, summary, lost_rows)

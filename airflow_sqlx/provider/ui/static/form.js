@@ -16,8 +16,6 @@ export const TITLES = {
 };
 const SWITCHES = ["include_dependencies", "include_dependents", "full_refresh", "dry_run"];
 
-export const canBeRebuilt = (action) => action.kind === "incremental" && !action.protected;
-
 export class Form {
   #switches = {};
   #vars = new Map();
@@ -29,7 +27,7 @@ export class Form {
       actions: ["Name or pattern*", names(actions.filter((action) => !action.parent))],
       tags: ["Tag", actions.flatMap((action) => action.tags)],
       exclude: ["Name or pattern*", names(actions)],
-      full_refresh_tables: ["Incremental table", names(actions.filter(canBeRebuilt))],
+      full_refresh_tables: ["Incremental table", names(actions.filter((action) => action.can_be_rebuilt))],
     };
     for (const [name, [placeholder, choices]] of Object.entries(lists)) {
       const values = defaults[name] ?? [];

@@ -2,14 +2,14 @@
 
 import { latestOnly, plugin } from "./api.js";
 import { badge, button, fill, html, notice } from "./dom.js";
-import { Form, canBeRebuilt } from "./form.js";
+import { Form } from "./form.js";
 import { Graph } from "./graph.js";
 import { Table } from "./table.js";
 import { confirmRun, obstacle } from "./trigger.js";
-import { EFFECTS, ORIGINS, capitalised, count, isPulledIn, number } from "./words.js";
+import { EFFECTS, ORIGINS, count, isPulledIn, number } from "./words.js";
 
 const urgency = (action) => Object.keys(EFFECTS).indexOf(action.effect);
-const kindOf = (action) => capitalised(action.kind) + (action.protected ? ", protected" : "");
+const kindOf = (action) => action.kind_label;
 
 export class PreviewView {
   #project;
@@ -101,7 +101,7 @@ export class PreviewView {
       ),
       add("Choose", "actions"),
       action.effect && add("Exclude", "exclude"),
-      action.effect && canBeRebuilt(action) && add("Refresh", "full_refresh_tables"),
+      action.effect && action.can_be_rebuilt && add("Refresh", "full_refresh_tables"),
       button("×", () => this.#focusOn(""), { "aria-label": "Close" }),
     );
   }

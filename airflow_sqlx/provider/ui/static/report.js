@@ -110,7 +110,7 @@ export class ReportView {
     return [
       { title: "Action", key: (row) => row.label, cell: name, width: "24%" },
       { title: "Result", key: (row) => String(urgency(row)), cell: result, width: "11em" },
-      { title: "Mode and reason", key: (row) => row.report?.mode ?? "", cell: (row) => explanation(row.kind, row.report ?? {}) },
+      { title: "Mode and reason", key: (row) => row.report?.mode ?? "", cell: (row) => explanation(row, row.report ?? {}) },
       figure("Rows", "7em", (row) => row.report?.failing_rows ?? row.report?.rows_written, number),
       figure("Billed", "6.5em", (row) => row.report?.bytes_billed, bytes),
       figure("Time", "7em", (row) => row.report?.seconds, duration),
@@ -134,10 +134,9 @@ function totals({ state, rows, bytes_billed }) {
   );
 }
 
-function explanation(kind, { mode, reason, error }) {
-  const lostRows = mode === "rebuild" && kind.startsWith("Incremental");
+function explanation(row, { mode, reason, error }) {
   return [
-    mode && html("strong", { "data-tone": lostRows && "red" }, capitalised(mode)),
+    mode && html("strong", { "data-tone": row.lost_rows && "red" }, capitalised(mode)),
     html("p", { class: "muted" }, reason),
     error && html("p", { class: "prose", "data-tone": "red" }, error),
   ];
@@ -153,7 +152,7 @@ async function showDetails(runId, row) {
     const details = await plugin("details", { search: { run_id: runId, task_id: row.task_id } });
     fill(
       body,
-      html("div", {}, explanation(row.kind, details)),
+      html("div", {}, explanation(row, details)),
       details.job && html("p", { class: "muted" }, "Job ", html("code", {}, details.job.id)),
       details.sql ? html("pre", { "aria-label": "SQL", tabindex: 0 }, details.sql) : html("p", { class: "muted" }, "No SQL was recorded."),
     );
