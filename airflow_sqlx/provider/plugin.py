@@ -1,4 +1,4 @@
-"""What this provider adds to Airflow's own processes. Every one of them loads this module, each task included."""
+"""The Airflow plugin. Every Airflow process imports this module, including each task, so keep its imports light."""
 
 from typing import Any
 from urllib.parse import quote
@@ -19,7 +19,7 @@ def _tab(name: str, destination: str, query: str, tags: list[str]) -> dict[str, 
         "name": name,
         "destination": destination,
         "url_route": name.lower().replace(" ", "-"),
-        # Relative, so that it also holds where Airflow is served under a path.
+        # Relative, so that it also works when Airflow is served under a sub-path.
         "href": f"sqlx/?{query}",
         "icon": f"data:image/svg+xml,{quote(_ICON)}",
         # Airflow before 3.4 ignores this, and shows the tab on every DAG.
@@ -37,6 +37,8 @@ class _LazyPage:
 
 
 class SqlxPlugin(AirflowPlugin):
+    """Registers the SQLX tabs, the app that serves them, and the listener."""
+
     name = "sqlx"
     listeners = [listener]
     external_views: list[Any] = [

@@ -1,4 +1,4 @@
-"""Has Graphviz's `dot` place a graph's boxes and route its edges. It is given numbers only, never a user's text."""
+"""Lays out a graph with Graphviz's `dot`. Graphviz receives only node numbers, never a user's text."""
 
 import subprocess
 import sys
@@ -10,8 +10,8 @@ from airflow_sqlx.errors import SqlxError
 
 _BOX = (164, 44)
 _POINTS_PER_INCH = 72
-_SECONDS = 20
-# Graphviz holds the interpreter's lock, is not thread-safe and cannot be interrupted, so it gets a process of its own.
+_TIMEOUT_SECONDS = 20
+# Graphviz holds the GIL, is not thread-safe and cannot be interrupted, so it gets a process of its own.
 _RUN_DOT = "import sys, pygraphviz; pygraphviz.AGraph(string=sys.stdin.read()).draw(sys.stdout.buffer, 'json0', 'dot')"
 _STYLE = f"""
     graph [rankdir=LR, ranksep=0.5, nodesep=0.18, nslimit=10];
@@ -23,6 +23,8 @@ Point = tuple[float, ...]
 
 
 class Route(msgspec.Struct):
+    """The curve of an edge between two numbered nodes."""
+
     source: int
     target: int
     # A start, then three points for each cubic Bézier segment.
@@ -30,6 +32,8 @@ class Route(msgspec.Struct):
 
 
 class Layout(msgspec.Struct):
+    """The positions of a graph's nodes and edges, in points. Every node has the size `box`."""
+
     size: Point
     box: Point
     centres: list[Point]
@@ -38,6 +42,7 @@ class Layout(msgspec.Struct):
 
 @lru_cache(maxsize=128)
 def lay_out(node_count: int, edges: tuple[tuple[int, int], ...]) -> Layout:
+    """Return a left-to-right layout of the nodes numbered 0 to `node_count - 1`."""
     statements = [*map(str, range(node_count)), *(f"{source} -> {target}" for source, target in edges)]
     drawn = msgspec.json.decode(_run_dot(f"digraph {{ {_STYLE} {'; '.join(statements)} }}"))
     return Layout(
@@ -54,7 +59,7 @@ def _run_dot(source: str) -> bytes:
     command = [sys.executable, "-P", "-c", _RUN_DOT]
     try:
         return subprocess.run(
-            command, input=source.encode(), stdout=subprocess.PIPE, timeout=_SECONDS, check=True
+            command, input=source.encode(), stdout=subprocess.PIPE, timeout=_TIMEOUT_SECONDS, check=True
         ).stdout
     except subprocess.SubprocessError:
         raise SqlxError("Graphviz could not draw this graph. The list below is complete.") from None

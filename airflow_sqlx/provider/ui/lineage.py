@@ -11,12 +11,14 @@ from airflow_sqlx.graph.selection import Step
 from airflow_sqlx.provider.ui.graphviz import Layout, lay_out
 from airflow_sqlx.provider.ui.stored_dag import StoredDag
 
-# More than this cannot be read on a screen.
-_WHOLE_NODES, _WHOLE_EDGES = 60, 200
-_PART_NODES = 24
+# A larger graph is unreadable on a screen, so only part of it is drawn.
+_MAX_NODES, _MAX_EDGES = 60, 200
+_NODES_IN_PARTIAL_GRAPH = 24
 
 
 class Drawing(Struct):
+    """A laid-out lineage graph. `partial` means that some actions were left out."""
+
     # In the order of the layout's nodes.
     task_ids: list[str]
     layout: Layout
@@ -24,12 +26,12 @@ class Drawing(Struct):
 
 
 def draw(dag: StoredDag, steps: dict[str, Step], focus: str) -> Drawing:
-    """`focus` is a task id whose surroundings the user asked for."""
+    """Return the graph to show for a run. A large one is cut down around `focus`, a task id, or else the selection."""
     outline = dag.lineage
     shown = set(outline)
-    if len(outline) > _WHOLE_NODES or sum(len(node.dependencies) for node in outline.values()) > _WHOLE_EDGES:
+    if len(outline) > _MAX_NODES or sum(len(node.dependencies) for node in outline.values()) > _MAX_EDGES:
         ranked = _nearest_first(outline, [focus], outline) if focus in outline else _by_relevance(outline, steps)
-        shown = set(islice(ranked, _PART_NODES))
+        shown = set(islice(ranked, _NODES_IN_PARTIAL_GRAPH))
     # In the project's order, so that the same nodes always give the same picture.
     numbers = {key: number for number, key in enumerate(filter(shown.__contains__, outline))}
     edges = [(numbers[other], numbers[key]) for key in numbers for other in outline[key].dependencies if other in shown]
@@ -37,7 +39,7 @@ def draw(dag: StoredDag, steps: dict[str, Step], focus: str) -> Drawing:
 
 
 def _by_relevance(outline: Outline, steps: dict[str, Step]) -> Iterator[str]:
-    """The run's actions outwards from those that it rebuilds or that were chosen, then their direct neighbours."""
+    """Return task ids by relevance: the run's selected and rebuilt actions, the rest of it, then its neighbours."""
     in_run = {key: node for key, node in outline.items() if key in steps}
     starts = sorted(in_run, key=lambda key: (steps[key].origin != "chosen", not steps[key].refresh))
     dependents = dependents_of(outline)
@@ -46,7 +48,7 @@ def _by_relevance(outline: Outline, steps: dict[str, Step]) -> Iterator[str]:
 
 
 def _nearest_first(outline: Outline, starts: list[str], within: Outline) -> Iterator[str]:
-    """Breadth first from one start after another, along and against the edges, never leaving `within`."""
+    """Yield task ids breadth first from each start in turn, upstream and downstream, staying inside `within`."""
     dependents = dependents_of(outline)
     seen = set()
     for start in starts:

@@ -1,4 +1,4 @@
-"""What the Preview view shows: the actions to choose from, and what a run with given parameters would do to each."""
+"""The data for the Preview view: the actions to choose from, and what a run would do to each."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -17,8 +17,10 @@ from airflow_sqlx.runs.listing import Effect, effect_of
 
 
 class Entry(Struct, kw_only=True, omit_defaults=True):
+    """One action in the catalogue."""
+
     task_id: str
-    # What run parameters call it.
+    # Its name in run parameters.
     name: str
     label: str
     target: str
@@ -32,17 +34,21 @@ class Entry(Struct, kw_only=True, omit_defaults=True):
 
 
 class Catalogue(Struct, kw_only=True):
+    """Everything that the form needs about one version of a DAG. It does not depend on the run parameters."""
+
     version: str
     actions: list[Entry]
-    # Each var that a run may set, with its rule in words.
+    # Each var that a run may set, with a description of its allowed values.
     vars: dict[str, str]
-    # The DAG's own values of the run parameters.
+    # The DAG's defaults for the run parameters.
     defaults: dict[str, Any]
     has_other_tasks: bool
     may_trigger: bool
 
 
 class Preview(Struct, kw_only=True):
+    """What a run would do to each selected action and why it is selected, by task id, and whether the DAG can run."""
+
     version: str
     steps: dict[str, tuple[Effect, Origin]]
     paused: bool
@@ -52,6 +58,7 @@ class Preview(Struct, kw_only=True):
 
 
 def catalogue_of(dag: StoredDag, *, may_trigger: bool) -> Catalogue:
+    """Return the DAG's catalogue, with each project's actions in dependency order."""
     return Catalogue(
         version=dag.version,
         actions=[_entry(manifest, key) for manifest in dag.manifests for key in in_order(manifest.outline)],
@@ -63,6 +70,7 @@ def catalogue_of(dag: StoredDag, *, may_trigger: bool) -> Catalogue:
 
 
 def preview_of(dag: StoredDag, parameters: Mapping[str, Any]) -> Preview:
+    """Return the preview of a run with these parameters. Raise SqlxError if they are invalid."""
     steps = {key: (effect_of(dag.outline[key], step), step.origin) for key, step in dag.select(parameters).items()}
     paused, stale = read_dag_status(dag.dag_id)
     return Preview(version=dag.version, steps=steps, paused=paused, stale=stale, now=datetime.now(UTC))

@@ -1,4 +1,4 @@
-"""What the Run report view shows. It reads the run's own task instances, so a later DAG version changes nothing."""
+"""The data for the Run report view. It comes from the run's task instances, so later DAG versions do not affect it."""
 
 from msgspec import Struct
 
@@ -16,6 +16,8 @@ _REPORTED_STATES = ("success", "failed", "up_for_retry")
 
 
 class Row(Struct):
+    """One action's task in a run, with a summary of its report if it has one."""
+
     task_id: str
     label: str
     kind: str
@@ -26,6 +28,8 @@ class Row(Struct):
 
 
 class RunReport(Struct, kw_only=True):
+    """A run's state and totals, with a row for each action."""
+
     state: str
     dry_run: bool
     failed_plans: list[str]
@@ -34,10 +38,12 @@ class RunReport(Struct, kw_only=True):
 
 
 def newest_runs(dag_id: str) -> list[str]:
+    """Return the ids of the runs to offer, newest first."""
     return read_newest_run_ids(dag_id, _RUNS_LISTED)
 
 
 def report_of(dag_id: str, run_id: str) -> RunReport:
+    """Return a run's report. Raise NotFound if the run does not exist or has no SQLX project."""
     run = read_run(dag_id, run_id)
     if run is None:
         raise NotFound(f"There is no run {run_id!r} of this DAG.")
@@ -56,8 +62,9 @@ def report_of(dag_id: str, run_id: str) -> RunReport:
 
 
 def details_of(dag_id: str, run_id: str, task_id: str) -> Details:
+    """Return one task's full report. Raise NotFound if it has none."""
     if (details := read_details(dag_id, run_id, task_id)) is None:
-        raise NotFound("This task has left no report.")
+        raise NotFound("This task has no report.")
     return details
 
 

@@ -1,4 +1,4 @@
-"""A DAG's projects as Airflow's database has them, since the API server may have no DAG files."""
+"""Loads a DAG's projects from Airflow's database, because the API server may have no DAG files."""
 
 from collections.abc import Mapping
 from functools import cached_property, lru_cache
@@ -16,11 +16,16 @@ from airflow_sqlx.provider.dags.trigger_form import NAMES, read_parameters
 
 
 class NotFound(SqlxError):
-    pass
+    """The requested DAG, run or report does not exist. The API returns it as a 404."""
 
 
 class StoredDag:
-    """All its projects as one, with task ids in place of each project's own ids."""
+    """One version of a DAG, as far as the SQLX tab needs it.
+
+    Each project's `plan` task stores a manifest in the serialized DAG. This class merges those manifests into one
+    outline, keyed by task id, so that the tab can select and draw actions without compiling a project. Instances are
+    cached and shared between requests, so do not modify them.
+    """
 
     def __init__(self, dag_id: str, version: str, contents: DagContents) -> None:
         self.dag_id = dag_id
@@ -32,7 +37,7 @@ class StoredDag:
             for key, node in manifest.outline.items()
         }
         self.run_vars = {name: rule for manifest in self.manifests for name, rule in manifest.run_vars.items()}
-        # Beside the actions and each project's `plan`.
+        # Tasks other than the actions and each project's `plan`.
         self.has_other_tasks = contents.task_count > len(self.outline) + len(self.manifests)
         self.defaults = contents.param_defaults
 
@@ -50,11 +55,12 @@ class StoredDag:
 
     @cached_property
     def lineage(self) -> Outline:
-        """Without built-in assertions, which are drawn as part of their table."""
+        """The outline without built-in assertions, which are drawn as part of their table."""
         return restrict(self.outline, {key for key, node in self.outline.items() if node.parent not in self.outline})
 
 
 def latest_version(dag_id: str) -> StoredDag:
+    """Return a DAG's latest version. Raise NotFound if it has no project, or SqlxError with the project's errors."""
     version = read_latest_hash(dag_id)
     if version is None:
         raise NotFound(f"There is no DAG {dag_id!r}.")

@@ -1,4 +1,4 @@
-"""Reads the `report` XComs of a run in one query, where Airflow's API would take a request for each task."""
+"""Reads a run's `report` XComs in one query. Airflow's API would need a request for each task."""
 
 import logging
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +14,7 @@ from airflow_sqlx.warehouse.report import JobReference
 
 log = logging.getLogger(__name__)
 
-_ERROR_LENGTH = 300
+_MAX_ERROR_LENGTH = 300
 _BACKEND_THREADS = 16
 _UNREADABLE = "The API server cannot read this report from the XCom backend. The task's log has the same facts."
 
@@ -33,64 +33,69 @@ class Summary(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Details(Summary, frozen=True):
+    """A task's full report: the summary, the SQL and the BigQuery job."""
+
     sql: str = ""
     job: JobReference | None = None
 
 
-_Shape = TypeVar("_Shape", bound=Summary)
+_Report = TypeVar("_Report", bound=Summary)
 
 
 def read_summaries(dag_id: str, run_id: str) -> dict[str, Summary]:
+    """Return the summary of each report in a run, by task id, with long errors truncated."""
     summaries = {}
     in_backend = []
-    for stored in read_xcoms(dag_id, run_id, REPORT_KEY):
-        if summary := _as(Summary, stored.value):
-            summaries[stored.task_id] = _shortened(summary)
+    for row in read_xcoms(dag_id, run_id, REPORT_KEY):
+        if summary := _convert_or_none(Summary, row.value):
+            summaries[row.task_id] = _shortened(summary)
         else:
-            in_backend.append(stored)
+            # With a custom XCom backend, the database holds only a reference.
+            in_backend.append(row)
     with ThreadPoolExecutor(_BACKEND_THREADS) as pool:
         fetched = pool.map(_summary_from_backend, in_backend)
-        return summaries | {stored.task_id: summary for stored, summary in zip(in_backend, fetched, strict=True)}
+        return summaries | {row.task_id: summary for row, summary in zip(in_backend, fetched, strict=True)}
 
 
 def read_details(dag_id: str, run_id: str, task_id: str) -> Details | None:
+    """Return one task's full report, or None if it has none."""
     if not (found := list(read_xcoms(dag_id, run_id, REPORT_KEY, task_id))):
         return None
     try:
-        return _as(Details, found[0].value) or _fetch(Details, found[0])
+        return _convert_or_none(Details, found[0].value) or _fetch(Details, found[0])
     except Exception as error:  # A backend can raise anything.
         return _unreadable(Details, found[0], error)
 
 
-def _as(shape: type[_Shape], value: Any) -> _Shape | None:
+def _convert_or_none(report_type: type[_Report], value: Any) -> _Report | None:
     try:
-        return msgspec.convert(value, shape)
+        return msgspec.convert(value, report_type)
     except msgspec.ValidationError:
         return None
 
 
-def _summary_from_backend(stored: XComRow) -> Summary:
+def _summary_from_backend(row: XComRow) -> Summary:
     try:
-        return _remembered_summary(stored.task_id, stored.timestamp, msgspec.json.encode(stored.value))
+        return _cached_summary(row.task_id, row.timestamp, msgspec.json.encode(row.value))
     except Exception as error:  # A backend can raise anything.
-        return _unreadable(Summary, stored, error)
+        return _unreadable(Summary, row, error)
 
 
 @lru_cache(maxsize=20_000)
-def _remembered_summary(task_id: str, timestamp: datetime, reference: bytes) -> Summary:
+def _cached_summary(task_id: str, timestamp: datetime, reference: bytes) -> Summary:
     return _shortened(_fetch(Summary, XComRow(task_id, timestamp, msgspec.json.decode(reference))))
 
 
-def _fetch(shape: type[_Shape], stored: XComRow) -> _Shape:
-    return msgspec.convert(load_from_backend(stored), shape)
+def _fetch(report_type: type[_Report], row: XComRow) -> _Report:
+    return msgspec.convert(load_from_backend(row), report_type)
 
 
-def _unreadable(shape: type[_Shape], stored: XComRow, error: Exception) -> _Shape:
-    log.warning("Cannot read the report of %s from the XCom backend: %r", stored.task_id, error)
-    return shape(error="", reason=_UNREADABLE, unreadable=True)
+def _unreadable(report_type: type[_Report], row: XComRow, error: Exception) -> _Report:
+    log.warning("Cannot read the report of %s from the XCom backend: %r", row.task_id, error)
+    return report_type(error="", reason=_UNREADABLE, unreadable=True)
 
 
 def _shortened(summary: Summary) -> Summary:
-    if len(summary.error) <= _ERROR_LENGTH:
+    if len(summary.error) <= _MAX_ERROR_LENGTH:
         return summary
-    return msgspec.structs.replace(summary, error=summary.error[:_ERROR_LENGTH] + "…")
+    return msgspec.structs.replace(summary, error=summary.error[:_MAX_ERROR_LENGTH] + "…")

@@ -1,6 +1,6 @@
 // Requests to the plugin and to Airflow's own REST API. Both are authenticated by Airflow's login cookie.
 
-// Airflow 3.1 puts a run id into the address as it is, "+" included.
+// Airflow 3.1 puts a run id into the URL unescaped, "+" included.
 export const query = new URLSearchParams(location.search.replaceAll("+", "%2B"));
 export const dagPath = `dags/${encodeURIComponent(query.get("dag"))}`;
 
@@ -10,26 +10,26 @@ async function request(path, { search = {}, body } = {}) {
   const response = await fetch(url, body && post);
   if (response.ok) return response.json();
   const { detail } = await response.json().catch(() => ({}));
-  throw Object.assign(new Error(explain(response.status, detail)), { status: response.status });
+  throw Object.assign(new Error(errorMessage(response.status, detail)), { status: response.status });
 }
 
-function explain(status, detail) {
-  if (status === 401) return "Your login has ended. Reload the page to log in again.";
-  if (status === 403) return "Airflow refused this: you do not have the permission for this DAG.";
-  return typeof detail === "string" ? detail : `Airflow answered ${status}. ${JSON.stringify(detail) ?? ""}`;
+function errorMessage(status, detail) {
+  if (status === 401) return "Your session has expired. Reload the page to log in again.";
+  if (status === 403) return "Airflow refused the request: you do not have permission for this DAG.";
+  return typeof detail === "string" ? detail : `Airflow returned status ${status}. ${JSON.stringify(detail) ?? ""}`;
 }
 
 export const plugin = (name, options) => request(`${dagPath}/${name}`, options);
 export const createRun = (body) => request(`../api/v2/${dagPath}/dagRuns`, { body });
 
-/** Returns a function that passes on a request's answer or error, unless a later request has been made since. */
-export function latestOnly(onAnswer, onError) {
+/** Returns a function that passes on a request's result or error, unless a later request has been made since. */
+export function latestOnly(onResult, onError) {
   let latest;
   return async (pending) => {
     latest = pending;
     try {
-      const answer = await pending;
-      if (latest === pending) onAnswer(answer);
+      const result = await pending;
+      if (latest === pending) onResult(result);
     } catch (error) {
       if (latest === pending) onError(error);
     }

@@ -53,7 +53,7 @@ export class Form {
     );
   }
 
-  /** Every parameter, also the empty ones: one that is left out would take the DAG's default. */
+  /** Returns every parameter, even empty ones: an omitted one would take the DAG's default. */
   get parameters() {
     const vars = [...this.#vars].filter(([, input]) => input.value).map(([name, input]) => [name, input.value]);
     return Object.fromEntries([

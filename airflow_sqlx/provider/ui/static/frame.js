@@ -1,4 +1,4 @@
-// The page is a frame inside Airflow's UI, on the same origin. This is all that it knows of that UI.
+// The page is a frame inside Airflow's UI, on the same origin. Only this module touches that UI.
 
 import { dagPath } from "./api.js";
 import { html } from "./dom.js";
@@ -18,7 +18,7 @@ export function followTheme() {
 export function logLink(label, runId, taskId) {
   const path = `../${dagPath}/runs/${encodeURIComponent(runId)}/tasks/${encodeURIComponent(taskId)}`;
   const { href } = new URL(path, location.href);
-  // A plain link would open Airflow's UI inside this frame, so its router is told instead.
+  // A plain link would open Airflow's UI inside this frame, so navigate with its router instead.
   const onclick = (event) => {
     if (parent === window) return;
     event.preventDefault();

@@ -1,4 +1,4 @@
-// Draws the lineage graph where the server placed it, and lets the user move around in it.
+// Draws the lineage graph from the server's layout, with panning and zooming.
 
 import { button, fill, html, svg } from "./dom.js";
 import { EFFECTS, ORIGINS, count, isPulledIn } from "./words.js";
@@ -36,7 +36,7 @@ export class Graph {
     this.element.addEventListener("fullscreenchange", () => this.#open());
   }
 
-  /** `actions` maps each task id to its action, which has an `effect` and an `origin` if it is in the run. */
+  /** Draws the graph. `actions` maps task ids to actions; those in the run have an `effect` and an `origin`. */
   show(drawing, actions, focus) {
     const isNew = String(drawing.task_ids) !== String(this.#drawing?.task_ids);
     this.#drawing = drawing;
@@ -63,7 +63,7 @@ export class Graph {
     fill(this.#caption, error.message);
   }
 
-  /** Starts with the action that matters most in the middle. */
+  /** Sets the initial zoom, and centres the most relevant action. */
   #open() {
     this.#zoom(Math.max(this.#fittingScale(), READABLE_SCALE));
     const wanted = [".focused", ".node.chosen[data-tone=red]", ".node.chosen"];
@@ -108,8 +108,8 @@ function edge({ source, target, points }, drawn, focus) {
 
 function node(action, [x, y], [width, height], { checks, focused, onPick }) {
   const effect = EFFECTS[action.effect];
-  const kept = action.protected && action.effect !== "protected" && "protected";
-  const facts = [effect?.label ?? "Not in the run", kept || (checks && count(checks, "check"))].filter(Boolean).join(" · ");
+  const protection = action.protected && action.effect !== "protected" && "protected";
+  const facts = [effect?.label ?? "Not in the run", protection || (checks && count(checks, "check"))].filter(Boolean).join(" · ");
   const marks = { absent: !effect, "pulled-in": isPulledIn(action), chosen: action.origin === "chosen", focused };
   const attributes = {
     class: classes({ node: true, ...marks }),

@@ -1,14 +1,14 @@
-// A field that collects names. It offers the best matches of thousands, and takes patterns as typed.
+// A field that collects names. It suggests the best matches, and also accepts patterns.
 
 import { button, fill, html } from "./dom.js";
 
-const OFFERED = 50;
+const MAX_SUGGESTIONS = 50;
 
 export class Picker {
   #values;
   #choices;
   #onChange;
-  #offered = [];
+  #suggestions = [];
   #active = -1;
   #tokens = html("span", { class: "tokens" });
   #list;
@@ -27,10 +27,10 @@ export class Picker {
       spellcheck: "false",
       "aria-controls": this.#list.id,
       "aria-expanded": "false",
-      onclick: () => this.#offer(),
-      oninput: () => this.#offer(),
-      onkeydown: (event) => this.#press(event),
-      // Typed text that was silently ignored would leave the field empty, which means everything.
+      onclick: () => this.#suggest(),
+      oninput: () => this.#suggest(),
+      onkeydown: (event) => this.#handleKey(event),
+      // Ignoring typed text would leave the field empty, which selects every action.
       onblur: () => this.add(this.#input.value.trim()),
     });
     const box = html("div", { class: "picker" }, this.#tokens, this.#input, this.#list);
@@ -57,29 +57,29 @@ export class Picker {
     this.#onChange();
   }
 
-  #press(event) {
+  #handleKey(event) {
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-    if (step && this.#list.hidden) this.#offer();
-    else if (step) this.#showChoices(this.#offered, Math.max(0, Math.min(this.#active + step, this.#offered.length - 1)));
-    else if (event.key === "Enter") this.add(this.#offered[this.#active] ?? this.#input.value.trim());
+    if (step && this.#list.hidden) this.#suggest();
+    else if (step) this.#showChoices(this.#suggestions, Math.max(0, Math.min(this.#active + step, this.#suggestions.length - 1)));
+    else if (event.key === "Enter") this.add(this.#suggestions[this.#active] ?? this.#input.value.trim());
     else if (event.key === "Escape") this.add("");
     else if (event.key === "Backspace" && !this.#input.value) this.#remove(this.value.at(-1));
     else return;
     event.preventDefault();
   }
 
-  #offer() {
+  #suggest() {
     const typed = this.#input.value.trim().toLowerCase();
     const isExact = (choice) => `.${choice.toLowerCase()}`.endsWith(`.${typed}`);
     const matches = this.#choices.filter((choice) => choice.toLowerCase().includes(typed) && !this.#values.has(choice));
     matches.sort((a, b) => isExact(b) - isExact(a));
-    this.#showChoices(matches.slice(0, OFFERED), typed ? 0 : -1);
+    this.#showChoices(matches.slice(0, MAX_SUGGESTIONS), typed ? 0 : -1);
   }
 
-  #showChoices(offered, active) {
-    this.#offered = offered;
+  #showChoices(suggestions, active) {
+    this.#suggestions = suggestions;
     this.#active = active;
-    const options = offered.map((choice, index) => {
+    const options = suggestions.map((choice, index) => {
       const onmousedown = (event) => {
         event.preventDefault();
         this.add(choice);
@@ -87,8 +87,8 @@ export class Picker {
       const id = `${this.#list.id}-${index}`;
       return html("li", { id, role: "option", "aria-selected": String(index === active), onmousedown }, choice);
     });
-    fill(this.#list, options).hidden = !offered.length;
-    this.#input.ariaExpanded = String(offered.length > 0);
+    fill(this.#list, options).hidden = !suggestions.length;
+    this.#input.ariaExpanded = String(suggestions.length > 0);
     this.#input.setAttribute("aria-activedescendant", options[active]?.id ?? "");
     options[active]?.scrollIntoView({ block: "nearest" });
   }

@@ -5,10 +5,10 @@ import { badge, button, fill, html, notice } from "./dom.js";
 import { Form } from "./form.js";
 import { Graph } from "./graph.js";
 import { Table } from "./table.js";
-import { confirmRun, obstacle } from "./trigger.js";
+import { confirmRun, dagStatusNotice } from "./trigger.js";
 import { EFFECTS, ORIGINS, count, isPulledIn, number } from "./words.js";
 
-const urgency = (action) => Object.keys(EFFECTS).indexOf(action.effect);
+const sortRank = (action) => Object.keys(EFFECTS).indexOf(action.effect);
 const kindOf = (action) => action.kind_label;
 
 export class PreviewView {
@@ -50,7 +50,7 @@ export class PreviewView {
     this.element = html("div", { class: "stack" }, this.#form.element, this.#notices, this.#result);
   }
 
-  /** Resolves to the new preview, or to nothing if the parameters were refused. */
+  /** Requests a new preview. Resolves to it, or to undefined if the request fails. */
   refresh() {
     this.#focus = "";
     this.#result.ariaBusy = "true";
@@ -63,9 +63,9 @@ export class PreviewView {
     this.#preview = preview;
     this.#result.hidden = false;
     this.#result.ariaBusy = "false";
-    fill(this.#notices, obstacle(preview));
+    fill(this.#notices, dagStatusNotice(preview));
     fill(this.#summary, summary(preview));
-    this.#table.show(preview.inRun.toSorted((a, b) => urgency(a) - urgency(b)));
+    this.#table.show(preview.inRun.toSorted((a, b) => sortRank(a) - sortRank(b)));
     this.#draw();
   }
 
@@ -118,7 +118,7 @@ export class PreviewView {
     const origin = (action) => html(isPulledIn(action) ? "strong" : "span", {}, ORIGINS[action.origin]);
     return [
       { title: "Action", key: (action) => action.task_id, cell: name },
-      { title: "What happens", key: (action) => String(urgency(action)), cell: effect, width: "30%" },
+      { title: "What happens", key: (action) => String(sortRank(action)), cell: effect, width: "30%" },
       { title: "Why it is in the run", key: (action) => action.origin, cell: origin, width: "19%" },
       { title: "Kind", key: kindOf, cell: kindOf, width: "17%" },
     ];

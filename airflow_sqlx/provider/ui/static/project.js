@@ -1,4 +1,4 @@
-// The DAG's actions, and the server's word on what a run would do with them. No selection rule lives in the browser.
+// The DAG's actions, and the server's preview of a run. The browser has no selection logic.
 
 import { plugin } from "./api.js";
 
@@ -7,7 +7,7 @@ export class Project {
     this.catalogue = catalogue;
   }
 
-  /** Adds to the server's preview every action by task id, and those in the run with their `effect` and `origin`. */
+  /** Returns the server's preview, plus all actions by task id and those in the run, with `effect` and `origin`. */
   async preview(parameters) {
     const preview = await plugin("preview", { body: parameters });
     if (preview.version !== this.catalogue.version) {

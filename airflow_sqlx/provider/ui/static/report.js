@@ -1,4 +1,4 @@
-// The Run report view: what each action of a run did and what it cost. It follows a run that is still going.
+// The Run report view: what each action of a run did and what it cost. It polls while the run is in progress.
 
 import { latestOnly, plugin } from "./api.js";
 import { badge, button, fill, html, notice, openDialog } from "./dom.js";
@@ -14,7 +14,7 @@ const isFailedAssertion = (row) => row.report?.failing_rows > 0;
 const isLeftOut = (row) => row.state === "skipped" || row.state === "removed";
 const resultOf = (row) => (isFailedAssertion(row) ? "Assertion failed" : stateLabel(row.state));
 
-function urgency(row) {
+function sortRank(row) {
   if (isFailedAssertion(row)) return 0;
   const rank = ["failed", "up_for_retry", "running", "success", "upstream_failed"].indexOf(row.state) + 1;
   return rank || (isLeftOut(row) ? 7 : 6);
@@ -72,7 +72,7 @@ export class ReportView {
     this.#report = report;
     this.#actions.hidden = false;
     const planFailed = (taskId) =>
-      notice("red", `${taskId} failed, so none of its actions ran. `, logLink("Its log says why.", this.#runId, taskId));
+      notice("red", `${taskId} failed, so none of its actions ran. `, logLink("See its log.", this.#runId, taskId));
     fill(
       this.#overview,
       totals(report),
@@ -82,18 +82,18 @@ export class ReportView {
         notice("amber", "Some reports cannot be read from the XCom backend, and are missing from the totals."),
     );
     this.#list();
-    if (report.state === "queued" || report.state === "running") this.#followRun();
+    if (report.state === "queued" || report.state === "running") this.#poll();
   }
 
-  /** Less often for a large run, and not while nobody is looking. */
-  #followRun() {
-    const again = () => (this.element.isConnected && !document.hidden ? this.show(this.#runId) : this.#followRun());
+  /** Schedules the next poll: less often for a large run, and not while the view is hidden. */
+  #poll() {
+    const again = () => (this.element.isConnected && !document.hidden ? this.show(this.#runId) : this.#poll());
     this.#timer = setTimeout(again, 2000 + 2 * this.#report.rows.length);
   }
 
   #list() {
     const rows = this.#report.rows.filter((row) => this.#showLeftOut.checked || !isLeftOut(row));
-    this.#table.show(rows.sort((a, b) => urgency(a) - urgency(b)));
+    this.#table.show(rows.sort((a, b) => sortRank(a) - sortRank(b)));
   }
 
   #columns() {
@@ -109,7 +109,7 @@ export class ReportView {
     };
     return [
       { title: "Action", key: (row) => row.label, cell: name, width: "24%" },
-      { title: "Result", key: (row) => String(urgency(row)), cell: result, width: "11em" },
+      { title: "Result", key: (row) => String(sortRank(row)), cell: result, width: "11em" },
       { title: "Mode and reason", key: (row) => row.report?.mode ?? "", cell: (row) => explanation(row, row.report ?? {}) },
       figure("Rows", "7em", (row) => row.report?.failing_rows ?? row.report?.rows_written, number),
       figure("Billed", "6.5em", (row) => row.report?.bytes_billed, bytes),
@@ -144,7 +144,7 @@ function explanation(row, { mode, reason, error }) {
 
 async function showDetails(runId, row) {
   const dialog = openDialog(row.task_id);
-  const body = html("div", { class: "stack" }, html("p", { class: "muted" }, row.report ? "Loading…" : "This task has left no report."));
+  const body = html("div", { class: "stack" }, html("p", { class: "muted" }, row.report ? "Loading…" : "This task has no report."));
   const footer = html("footer", { class: "bar" }, logLink("Open the task's log", runId, row.task_id), button("Close", () => dialog.close()));
   fill(dialog, html("h2", {}, row.task_id), body, footer).classList.add("wide");
   if (!row.report) return;

@@ -1,4 +1,4 @@
-// A sortable, searchable table. It builds only the first rows, which keeps thousands quick.
+// A sortable, searchable table. It renders only the first rows, so it stays fast with thousands.
 
 import { button, fill, html } from "./dom.js";
 import { number } from "./words.js";
@@ -28,7 +28,7 @@ export class Table {
     this.#textOf = textOf;
   }
 
-  /** Until a column is sorted, the rows keep this order. */
+  /** Shows the rows, in this order until the user sorts by a column. */
   show(rows) {
     this.#rows = rows;
     this.#render();
@@ -43,7 +43,7 @@ export class Table {
     return rows.sort((a, b) => direction * compare(column.key(a), column.key(b)));
   }
 
-  /** Clicks go through the more useful direction, the other one, and the original order. */
+  /** Cycles through the column's default direction, the reverse, and the original order. */
   #sortBy(column) {
     const first = column.numeric ? -1 : 1;
     if (this.#sort?.column !== column) this.#sort = { column, direction: first };

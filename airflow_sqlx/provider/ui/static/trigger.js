@@ -1,17 +1,17 @@
-// The confirmation, and the one request that changes anything: to Airflow's own API, with the previewed parameters.
+// The confirmation dialog, and the page's only write: it posts the previewed parameters to Airflow's own API.
 
 import { createRun } from "./api.js";
 import { button, fill, html, notice, openDialog } from "./dom.js";
 import { TITLES } from "./form.js";
 import { ORIGINS, count, isPulledIn, number } from "./words.js";
 
-/** What keeps a triggered run from starting, if anything. */
-export function obstacle({ paused, stale }) {
+/** Returns a warning if the DAG is stale or paused, so that a triggered run would not start. */
+export function dagStatusNotice({ paused, stale }) {
   if (stale) return notice("amber", "This DAG's file is gone or has errors. This is its last good version, which cannot be triggered.");
   return paused && notice("amber", "This DAG is paused. A triggered run stays queued until the DAG is unpaused.");
 }
 
-/** `previewAgain` gives a fresh preview of the form's parameters, or nothing if they are refused. */
+/** Asks for confirmation, then triggers the run. `previewAgain` resolves to a fresh preview, or undefined on error. */
 export async function confirmRun(previewAgain, onTriggered) {
   const dialog = openDialog("Trigger this run");
   fill(dialog, html("p", { class: "muted" }, "Checking the run…"));
@@ -54,7 +54,7 @@ function consequences(preview, rebuilt) {
   const dryRun = preview.parameters.dry_run;
   const heading = dryRun ? "A real run would rebuild" : "Will be rebuilt, losing the rows that they hold now";
   return [
-    obstacle(preview),
+    dagStatusNotice(preview),
     dryRun && notice("blue", "This is a dry run. Nothing is written."),
     rebuilt.length ? tables(dryRun ? "grey" : "red", heading, rebuilt) : notice("green", "No incremental table will be rebuilt."),
     kept.length && tables("amber", "Protected, so they keep their rows", kept),

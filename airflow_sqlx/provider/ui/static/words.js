@@ -1,6 +1,6 @@
-// How effects, origins and quantities read.
+// Labels for effects and origins, and formatting for numbers.
 
-/** In the order of the list: what destroys rows comes first. */
+/** In display order: effects that drop rows come first. */
 export const EFFECTS = {
   rebuild: { tone: "red", label: "Rebuilt", meaning: "Loses the rows that it holds now" },
   unsupported: { tone: "amber", label: "Will fail", meaning: "Only Google's service can run it; exclude it" },
