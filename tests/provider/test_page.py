@@ -224,6 +224,6 @@ import sys
 from airflow.providers.common.compat.sdk import AirflowPlugin, hookimpl
 before = set(sys.modules)
 import airflow_sqlx.provider.plugin
-print([name for name in set(sys.modules) - before if any(x in name for x in ("fastapi", "graphviz", ".page"))])
+print([name for name in set(sys.modules) - before if any(x in name for x in ("fastapi", "graphviz", "provider.ui"))])
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.endswith("[]\n")
