@@ -1,4 +1,4 @@
-"""Makes each project a DAG with no Python file, and gives each its own import error. Needs Airflow 3.4."""
+"""A DAG importer that loads each project without a Python file, with its own import error. Needs Airflow 3.4."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -28,7 +28,7 @@ class Bundle(Protocol):
 
 
 class ProjectDefinition(FilesystemDagDefinition):
-    """A project, known by its settings file."""
+    """A Dataform project, identified by the path of its settings file."""
 
     @property
     def suffix(self) -> str:
@@ -40,10 +40,18 @@ class ProjectDefinition(FilesystemDagDefinition):
 
 
 class SqlxDagImporter(AbstractDagImporter[ProjectDefinition]):
+    """Lets Airflow's DAG processor treat each Dataform project as a DAG file.
+
+    Airflow asks the importer for the projects in a bundle, and then parses each one separately. A project with errors
+    therefore gets its own import error, and does not affect the others.
+    """
+
     def can_handle(self, definition: DagDefinition | str | Path) -> bool:
+        """Return whether the path names a Dataform settings file."""
         return Path(str(definition)).name in SETTINGS_FILES
 
     def list_dag_definitions(self, bundle: Bundle, *, safe_mode: bool = True) -> Iterator[ProjectDefinition]:
+        """Yield each project in the bundle."""
         # To parse one definition, Airflow passes a bundle whose path is that file.
         if bundle.path.is_dir():
             yield from map(ProjectDefinition, find_projects(bundle.path, bundle.path))
@@ -51,15 +59,17 @@ class SqlxDagImporter(AbstractDagImporter[ProjectDefinition]):
             yield ProjectDefinition(bundle.path)
 
     def import_definition(self, definition: ProjectDefinition, bundle: Bundle) -> DagImportResult:
+        """Return a project's DAGs, or its errors as an import error."""
         directory = definition.path.parent
         root = bundle.path if directory.is_relative_to(bundle.path) else directory
         try:
-            dags = [asked.build() for asked in dags_asked_for([directory], root)]
+            dags = [requested.build() for requested in dags_asked_for([directory], root)]
         except SqlxError as error:
             return DagImportResult(definition, errors=[DagImportError(repr(definition), str(error))])
         return DagImportResult(definition, dags)
 
     def get_source_code(self, definition: DagDefinition, dag_id: str | None = None) -> DagSourceCode:
+        """Return the project's settings file and `airflow.yaml`, for Airflow's Code tab."""
         settings = Path(repr(definition))
         files = [path for path in (settings, settings.with_name(FILE_NAME)) if path.is_file()]
         return DagSourceCode("\n".join(f"# {path.name}\n{path.read_text('utf-8-sig')}" for path in files), "yaml")

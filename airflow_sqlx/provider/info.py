@@ -1,4 +1,4 @@
-"""The entry point through which Airflow learns of this provider."""
+"""The entry point through which Airflow discovers this provider."""
 
 from typing import Any, get_type_hints
 
@@ -6,6 +6,7 @@ from airflow_sqlx.config.provider_settings import DESCRIPTIONS, Settings
 
 
 def get_provider_info() -> dict[str, Any]:
+    """Return the provider's name and the options of its `[sqlx]` configuration section."""
     defaults, types = Settings(), get_type_hints(Settings)
     options = {
         key: {

@@ -16,6 +16,8 @@ from airflow_sqlx.warehouse.report import JobReference
 
 
 class Wait(msgspec.Struct, frozen=True):
+    """The trigger's arguments: which job to poll, through which connection, how often and until when."""
+
     connection: Connection
     job: JobReference
     poll_interval: float
@@ -24,15 +26,24 @@ class Wait(msgspec.Struct, frozen=True):
 
 
 class SqlxJobTrigger(BaseTrigger):
+    """Polls a BigQuery job for a deferred task, and fires when the job ends or the task times out.
+
+    It cancels the job on a timeout, and when the task is cleared or marked by a user. It does not read the job's
+    result: the resumed task does. `wait` is a `Wait` as JSON. Airflow stores it with this class's path, so both must
+    stay compatible with tasks that were deferred before an upgrade.
+    """
+
     def __init__(self, wait: str) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._encoded = wait
         self._wait = msgspec.json.decode(wait, type=Wait)
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
+        """Return the class path and arguments from which the triggerer recreates this trigger."""
         return f"{__name__}.{type(self).__name__}", {"wait": self._encoded}
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
+        """Poll the job, then yield one event that says whether the task timed out."""
         wait = self._wait
         warehouse = await sync_to_async(wait.connection.open)()
         timed_out = False
@@ -41,10 +52,10 @@ class SqlxJobTrigger(BaseTrigger):
                 await asyncio.sleep(wait.poll_interval)
                 timed_out = wait.deadline is not None and time.time() > wait.deadline
         except ActionFailed as error:
-            # The task asks again for itself, and knows which errors deserve a retry.
+            # The resumed task checks the job again, and decides whether to retry.
             self.log.warning("Cannot follow job %s: %s", wait.job, error)
         except asyncio.CancelledError:
-            # A triggerer that shuts down cancels us too, but then the task is still deferred, and another takes over.
+            # A triggerer's shutdown also cancels this, but the task stays deferred and another triggerer takes over.
             if await sync_to_async(read_task_state)(self) != "deferred":
                 await asyncio.to_thread(warehouse.cancel_job, wait.job)
             raise

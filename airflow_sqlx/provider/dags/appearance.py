@@ -16,6 +16,7 @@ _MARKDOWN_ESCAPES = str.maketrans({mark: f"\\{mark}" for mark in "\\`*_[]<>#|~&!
 
 
 def display_name(node: Node, outline: Outline, *, qualified: bool) -> str:
+    """Return an action's display name: `table: check` for a built-in assertion, with the dataset if `qualified`."""
     target = node.canonical_target
     if node.parent in outline:
         return f"{outline[node.parent].canonical_target.name}: {target.name.rpartition('_assertions_')[2]}"
@@ -35,9 +36,11 @@ def is_incremental_label(label: str) -> bool:
 
 
 def documentation(action: Action) -> str:
+    """Return a task's Markdown documentation: the action's description, target and file."""
     facts = f"{action.target}, from {action.file}"
     return as_markdown_text(f"{action.description}\n\n{facts}" if action.description else facts)
 
 
 def as_markdown_text(text: str) -> str:
+    """Return the text escaped so that Markdown shows it literally."""
     return text.translate(_MARKDOWN_ESCAPES)

@@ -1,4 +1,4 @@
-"""The relations that an action reads and writes, as Airflow assets and as OpenLineage datasets."""
+"""The tables and views that an action reads and writes, as Airflow assets and as OpenLineage datasets."""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -14,28 +14,30 @@ if TYPE_CHECKING:
 
 
 def holds_data(action: Action) -> bool:
+    """Return whether the action's target is a table or view that other actions can read."""
     return isinstance(action, Table | Declaration) or (isinstance(action, Operation) and action.has_output)
 
 
 class Assets:
-    """Makes one asset for each relation, however many tasks name it."""
+    """Creates one asset for each table or view, shared by all the tasks that use it."""
 
     def __init__(self, graph: Graph) -> None:
-        # A project that is left to the connection is not known until a task runs, and a URI needs it.
+        # A URI needs the Google Cloud project, and the connection's default is unknown until a task runs.
         self._relations = {action.target for action in graph.actions if holds_data(action) and action.target.project}
-        self._made: dict[Target, Asset] = {}
+        self._cache: dict[Target, Asset] = {}
 
     def of(self, targets: Iterable[Target]) -> list[Asset]:
-        return [self._made.get(target) or self._make(target) for target in targets if target in self._relations]
+        """Return the assets of these targets, leaving out those that hold no data or have no Google Cloud project."""
+        return [self._cache.get(target) or self._create(target) for target in targets if target in self._relations]
 
-    def _make(self, target: Target) -> Asset:
+    def _create(self, target: Target) -> Asset:
         uri = f"bigquery://{quote(target.project, ':')}/{quote(target.dataset, '')}/{quote(target.name, '')}"
-        asset = self._made[target] = asset_with_uri(uri)
+        asset = self._cache[target] = asset_with_uri(uri)
         return asset
 
 
 def lineage(graph: Graph, action: Action, project: str, *, wrote: bool) -> "OperatorLineage[Any, Any]":
-    """`project` stands in where the Dataform project names none."""
+    """Return an action's OpenLineage inputs and outputs. `project` is the default for targets that have none."""
     from airflow.providers.common.compat.openlineage.facet import Dataset
     from airflow.providers.openlineage.extractors import OperatorLineage
 

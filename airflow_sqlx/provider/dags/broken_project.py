@@ -1,4 +1,4 @@
-"""DAGs that stand in for a project which cannot be loaded."""
+"""Placeholder DAGs for a project that cannot be loaded."""
 
 import textwrap
 from datetime import UTC, datetime, timedelta
@@ -12,11 +12,11 @@ from airflow_sqlx.provider.dags.manifest import ERRORS_TAG
 from airflow_sqlx.provider.project import provider_settings
 
 ERRORS_SUFFIX = "__errors"
-_PATIENCE = timedelta(hours=1)
+_MAX_WAIT = timedelta(hours=1)
 
 
 class SqlxErrorsOperator(BaseOperator):
-    """Fails with a project's errors, at once or after waiting for them to be mended."""
+    """Fails with a project's errors. With `wait`, it first reschedules itself for up to an hour, to allow a fix."""
 
     custom_operator_name = "Errors"
 
@@ -27,27 +27,33 @@ class SqlxErrorsOperator(BaseOperator):
 
     def execute(self, context: Context) -> None:
         now = datetime.now(UTC)
-        if self.wait and now - (context["ti"].get_first_reschedule_date(context) or now) < _PATIENCE:
-            self.log.warning("Waiting up to %s for the project to be mended:\n%s", _PATIENCE, self.errors)
+        if self.wait and now - (context["ti"].get_first_reschedule_date(context) or now) < _MAX_WAIT:
+            self.log.warning("Waiting up to %s for the project to be fixed:\n%s", _MAX_WAIT, self.errors)
             raise AirflowRescheduleException(now + timedelta(seconds=provider_settings().wait_interval))
         raise AirflowFailException(self.errors)
 
 
 def waiting_dag(dag_id: str, task_id: str, errors: str) -> DAG:
-    """Seen only by a worker. The task starts afresh each time, and so becomes the real one when the project is back."""
+    """Return a DAG whose only task waits for the project to be fixed. Only a worker sees it.
+
+    The worker parses the project again at each reschedule, so the real task runs as soon as the project loads.
+    """
     dag = DAG(dag_id)
     SqlxErrorsOperator(task_id=task_id, errors=errors, wait=True, dag=dag)
     return dag
 
 
 def errors_dag(dag_id: str, errors: str) -> DAG:
-    """Shows errors in the UI under an id of its own. Under the real one, it would remove the tasks of live runs."""
+    """Return a DAG that shows a project's errors in the UI.
+
+    It has its own DAG id, because under the real one Airflow would remove the tasks of runs in progress.
+    """
     as_code = textwrap.indent(errors, "    ")
     dag = DAG(
         dag_id + ERRORS_SUFFIX,
         dag_display_name=f"{dag_id} (cannot be loaded)",
         description=errors.partition("\n")[0][:500],
-        doc_md=f"This project has errors. Its DAG comes back when they are mended.\n\n{as_code}\n",
+        doc_md=f"This project has errors. Its DAG comes back when they are fixed.\n\n{as_code}\n",
         tags=[ERRORS_TAG],
     )
     SqlxErrorsOperator(task_id="errors", errors=errors, wait=False, dag=dag, doc_md=dag.doc_md)

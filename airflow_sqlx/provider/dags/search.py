@@ -8,16 +8,20 @@ from pathlib import Path
 from airflow_sqlx.compiler.project.settings import SETTINGS_FILES
 from airflow_sqlx.provider.compat.ignore_rules import IgnoreRules
 
-_PASSED_OVER = {"node_modules", "__pycache__"}
+_SKIPPED_FOLDERS = {"node_modules", "__pycache__"}
 _PROJECT_FOLDERS = {"definitions", "includes"}
 
 
 def settings_file(folder: Path) -> Path | None:
+    """Return the folder's Dataform settings file, or None if the folder is not a project."""
     return next((folder / name for name in SETTINGS_FILES if (folder / name).is_file()), None)
 
 
 def find_projects(folder: Path, bundle_root: Path) -> Iterator[Path]:
-    """The settings file of each project in or below `folder`, which is `bundle_root` or lies under it."""
+    """Yield the settings file of each project in or below `folder`, which must be inside `bundle_root`.
+
+    It respects `.airflowignore` files from `bundle_root` down, and follows symbolic links.
+    """
     above = [parent for parent in reversed(folder.parents) if parent.is_relative_to(bundle_root)]
     inherited = {str(folder): reduce(IgnoreRules.with_folder, above, IgnoreRules.empty(bundle_root))}
     seen = set()
@@ -32,10 +36,10 @@ def find_projects(folder: Path, bundle_root: Path) -> Iterator[Path]:
         settings = settings_file(here)
         if settings and not rules.ignores(settings):
             yield settings
-        unwanted = _PASSED_OVER | _PROJECT_FOLDERS if settings else _PASSED_OVER
+        skipped = _SKIPPED_FOLDERS | _PROJECT_FOLDERS if settings else _SKIPPED_FOLDERS
         children[:] = sorted(
             child
             for child in children
-            if child not in unwanted and not child.startswith(".") and not rules.ignores(here / child)
+            if child not in skipped and not child.startswith(".") and not rules.ignores(here / child)
         )
         inherited |= {str(here / child): rules for child in children}
