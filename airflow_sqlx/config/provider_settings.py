@@ -25,6 +25,8 @@ DESCRIPTIONS = {
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    """The options of the `[sqlx]` section, which apply to every project. `DESCRIPTIONS` documents each one."""
+
     cache_dir: str = ""
     cache_max_mb: int = 512
     compile_timeout: float = _LIMITS.timeout_seconds
@@ -37,6 +39,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def limits(self) -> Limits:
+        """The compiler's limits on time, memory and input size."""
         return Limits(
             timeout_seconds=self.compile_timeout,
             memory_mb=self.compile_memory_mb,
@@ -46,6 +49,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def cache(self) -> CacheOptions | None:
+        """The compile cache's options, or None if it is turned off or there is no home folder for it."""
         default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "airflow-sqlx")
         # Unlike Path.expanduser, this does not raise for a user with no home folder.
         directory = Path(os.path.expanduser(self.cache_dir or default))  # noqa: PTH111
@@ -59,6 +63,7 @@ def _from_environment(key: str) -> str | None:
 
 
 def read_provider_settings(lookup: Callable[[str], str | None] = _from_environment) -> Settings:
+    """Return the settings, reading each with `lookup`. Raise SqlxError if a value is invalid."""
     given = {key: value for key in Settings.__struct_fields__ if (value := lookup(key))}
     try:
         settings = msgspec.convert(given, Settings, strict=False)

@@ -1,4 +1,4 @@
-"""Compilation variables that differ from run to run: the author's templates, and the values that a run may set."""
+"""Compilation vars that differ between runs: templates in the DAG's options, and values that a run sets."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _MAX_VALUE_LENGTH = 1024
 _FIXED_DATE = datetime(2000, 1, 1, tzinfo=UTC)
 _TYPES: dict[VarType, tuple[str, str]] = {
-    # Punctuation stands only between words, so it cannot pair up into a comment marker with the SQL around it.
+    # Punctuation is allowed only between words, so it cannot form a comment marker with the surrounding SQL.
     "string": (r"\w+(?:[-+.:@/]\w+)*", "letters, digits and _, joined by single - + . : @ or /"),
     "integer": (r"-?\d+", "a whole number"),
     "number": (r"-?\d+(?:\.\d+)?", "a number"),
@@ -27,27 +27,32 @@ _TYPES: dict[VarType, tuple[str, str]] = {
 
 
 class VariableError(SqlxError):
-    pass
+    """A var is not allowed, has an invalid value, or has a template that cannot be rendered."""
 
 
 def is_template(value: str) -> bool:
+    """Return whether a value contains Jinja syntax."""
     return "{{" in value or "{%" in value
 
 
 def describe_rule(rule: VarType | VarPattern) -> str:
+    """Return a description of the values that a `run_vars` rule allows."""
     return f"text that matches {rule.pattern}" if isinstance(rule, VarPattern) else _TYPES[rule][1]
 
 
-def check_run_vars(given: Mapping[str, object], opened: Mapping[str, VarType | VarPattern]) -> dict[str, str]:
-    """Values from whoever triggered a run end up in SQL, so each must be one that the DAG's author allowed."""
+def check_run_vars(given: Mapping[str, object], allowed: Mapping[str, VarType | VarPattern]) -> dict[str, str]:
+    """Check a run's vars against the `run_vars` rules, and return them as strings. Raise VariableError if one fails.
+
+    The values end up in SQL, so whoever triggers a run may set only what the DAG's author allowed.
+    """
     checked = {}
     for name, value in given.items():
-        if name not in opened:
-            hint = did_you_mean(name, opened) or " The DAG's author opens a var by listing it under `run_vars`."
+        if name not in allowed:
+            hint = did_you_mean(name, allowed) or " To allow it, list it under `run_vars`."
             raise VariableError(f"vars: a run may not set {name!r}.{hint}")
         text = str(value).lower() if isinstance(value, bool) else str(value)
-        if not isinstance(value, str | int | float) or not _allows(opened[name], text):
-            raise VariableError(f"vars: {name!r} must be {describe_rule(opened[name])}, not {value!r:.100}.")
+        if not isinstance(value, str | int | float) or not _allows(allowed[name], text):
+            raise VariableError(f"vars: {name!r} must be {describe_rule(allowed[name])}, not {value!r:.100}.")
         checked[name] = text
     return checked
 
@@ -66,7 +71,7 @@ def _allows(rule: VarType | VarPattern, text: str) -> bool:
 
 
 def date_context(moment: datetime) -> dict[str, Any]:
-    """`ds` and its kin as Airflow would set them for a run at `moment`."""
+    """Return `ds` and the other date variables, as Airflow would set them for a run at `moment`."""
     import pendulum
 
     logical_date = pendulum.instance(moment)
@@ -83,6 +88,7 @@ def date_context(moment: datetime) -> dict[str, Any]:
 
 
 def render_vars(templates: Mapping[str, str], context: Mapping[str, Any], environment: "Environment") -> dict[str, str]:
+    """Return the vars with their templates rendered. Raise VariableError if one cannot be rendered."""
     rendered = {}
     for name, value in templates.items():
         try:
@@ -93,7 +99,7 @@ def render_vars(templates: Mapping[str, str], context: Mapping[str, Any], enviro
 
 
 def render_outside_airflow(templates: Mapping[str, str], moment: datetime) -> dict[str, str]:
-    """Render with the dates of a run at `moment`, and the macros that are only arithmetic on dates."""
+    """Return the vars rendered for a run at `moment`, without Airflow. Only date variables and macros are available."""
     if not any(map(is_template, templates.values())):
         return dict(templates)
     from jinja2 import StrictUndefined
@@ -113,7 +119,10 @@ def render_outside_airflow(templates: Mapping[str, str], moment: datetime) -> di
 
 
 def parse_time_vars(variables: Mapping[str, str], project_dir: Path) -> dict[str, str]:
-    """No run is known yet, so a template gives way to the project's own value, or is rendered for a fixed date."""
+    """Return the vars to compile with when a DAG is parsed, before there is a run.
+
+    A template is replaced by the project's own value for that var or, if there is none, rendered for a fixed date.
+    """
     templates = {name: value for name, value in variables.items() if is_template(value)}
     own = read_settings(project_dir).vars if templates else {}
     return dict(variables) | {
@@ -125,7 +134,7 @@ def _render_for_fixed_date(name: str, template: str) -> str:
     try:
         return render_outside_airflow({name: template}, _FIXED_DATE)[name]
     except VariableError:
-        # It needs a run, such as for an XCom. If it is simply wrong, the run will say so.
+        # The template may need a run, for example to read an XCom. If it is wrong, the run reports the error.
         return _FIXED_DATE.date().isoformat()
 
 

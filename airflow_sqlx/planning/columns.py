@@ -1,4 +1,4 @@
-"""Fits a query's columns to an existing table's, at any depth, as `onSchemaChange` says."""
+"""Matches a query's columns to an existing table's, including nested fields, according to `onSchemaChange`."""
 
 from collections.abc import Iterator, Sequence
 
@@ -12,7 +12,7 @@ from airflow_sqlx.sql.quoting import quote_name
 
 Fields = tuple[Field, ...]
 # The column types that BigQuery lets a value of each type be written to, besides its own.
-_FITS = {
+_COERCES_TO = {
     "INT64": ("NUMERIC", "BIGNUMERIC", "FLOAT64"),
     "NUMERIC": ("BIGNUMERIC", "FLOAT64"),
     "BIGNUMERIC": ("FLOAT64",),
@@ -21,7 +21,7 @@ _FITS = {
 
 
 class Difference(Struct):
-    """Paths of the fields that the query adds, lacks, and gives a type that the table's cannot take."""
+    """How a query's schema differs from a table's: added fields, missing fields and incompatible types."""
 
     added: list[tuple[str, ...]] = []
     removed: list[tuple[str, ...]] = []
@@ -32,56 +32,69 @@ class Difference(Struct):
 
 
 class Fitting(Struct, frozen=True, kw_only=True):
-    # The names of the columns that are written, and a query that gives them in the table's shape.
+    """How to write a query's rows into an existing table.
+
+    It holds the columns to write, the query rewritten so that its structs match the table's, any change that the
+    table's schema needs, and notes on those changes for the plan.
+    """
+
+    # The columns to write, and a query that returns them with the table's types.
     columns: list[str]
     query: str
-    # The table's schema from now on, if it must grow first.
+    # The table's new schema, if it must change before the write.
     schema: Fields | None = None
     dropped: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
 
 
 def walk(fields: Fields, parent: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Field]]:
-    """Every field at every depth, with its path in lower case."""
+    """Yield every field, including nested ones, with its path in lower case."""
     for field in fields:
         yield (*parent, field.key), field
         yield from walk(field.fields, (*parent, field.key))
 
 
 def compare(table: Fields, query: Fields) -> Difference:
+    """Return how the query's fields differ from the table's."""
     old, new = dict(walk(table)), dict(walk(query))
     difference = Difference(
         added=[path for path in new if path not in old and (len(path) == 1 or path[:-1] in old)],
         removed=[path for path in old if path not in new and (len(path) == 1 or path[:-1] in new)],
     )
     for path, field in new.items():
-        if path in old and not _fits(field, old[path]):
-            difference.retyped.append(f"changes {'.'.join(path)} from {_type(old[path])} to {_type(field)}")
+        if path in old and not _is_assignable(field, old[path]):
+            difference.retyped.append(f"changes {'.'.join(path)} from {_type_name(old[path])} to {_type_name(field)}")
     return difference
 
 
 def match(table: Fields, query: str, given: Fields | None) -> Fitting:
-    """The columns that both have. With the query's unknown, all of the table's, and BigQuery checks them."""
+    """Return how to write the columns that the table and the query share, with no schema change.
+
+    `given` is the query's columns. If it is None, all the table's columns are written, and BigQuery checks them.
+    """
     sources = _by_key(table if given is None else given)
     shared = [(field, sources[field.key]) for field in table if field.key in sources]
     reshaped = [
-        f"{_value('sqlx_row', wanted, source)} AS {quote_name(source.name)}"
+        f"{_converted('sqlx_row', wanted, source)} AS {quote_name(source.name)}"
         for wanted, source in shared
-        if wanted.fields and not _same_shape(wanted, source)
+        if wanted.fields and not _same_type(wanted, source)
     ]
-    # Here and not in the clauses of a MERGE, where BigQuery allows no correlated subquery.
+    # Convert in the query, not in a MERGE's clauses, where BigQuery allows no correlated subquery.
     if reshaped:
         query = f"SELECT * REPLACE ({', '.join(reshaped)})\nFROM (\n{query}\n) AS sqlx_row"
     return Fitting(columns=[wanted.name for wanted, _ in shared], query=query)
 
 
 def fit(incremental: Incremental, state: TableState, query: str, given: Fields | None) -> Fitting:
-    """`given` are the query's columns, where they are known."""
+    """Return how to write the query into the table, with the schema changes that `onSchemaChange` allows.
+
+    `given` is the query's columns, or None if they are unknown. Raise PlanError for a change that is not allowed.
+    """
     table = state.schema.fields
     if given is None:
         return match(table, query, None)
     difference = compare(table, given)
-    _check(incremental, state, difference)
+    _check_change_allowed(incremental, state, difference)
     if incremental.on_schema_change == "IGNORE":
         return replace(match(table, query, given), notes=_phrase("ignores the query's new {}", difference.added))
     schema = _extended(table, given)
@@ -99,7 +112,8 @@ def fit(incremental: Incremental, state: TableState, query: str, given: Fields |
     )
 
 
-def _check(incremental: Incremental, state: TableState, difference: Difference) -> None:
+def _check_change_allowed(incremental: Incremental, state: TableState, difference: Difference) -> None:
+    """Raise PlanError unless an incremental run may make this schema change."""
     policy = incremental.on_schema_change
     if difference.retyped:
         raise PlanError(
@@ -119,31 +133,31 @@ def _check(incremental: Incremental, state: TableState, difference: Difference) 
 
 
 def _extended(table: Fields, query: Fields) -> Fields:
-    """The table's fields and the query's new ones. Only those that both have can stay required."""
+    """Return the table's fields plus the query's new ones. Only fields that both have can stay REQUIRED."""
     old, new = _by_key(table), _by_key(query)
     kept = [
-        field.with_fields(_extended(field.fields, new[field.key].fields)) if field.key in new else _optional(field)
+        field.with_fields(_extended(field.fields, new[field.key].fields)) if field.key in new else _nullable(field)
         for field in table
     ]
-    return (*kept, *(_optional(field) for field in query if field.key not in old))
+    return (*kept, *(_nullable(field) for field in query if field.key not in old))
 
 
-def _optional(field: Field) -> Field:
+def _nullable(field: Field) -> Field:
     return field.changed(mode="NULLABLE") if field.resource.get("mode") == "REQUIRED" else field
 
 
-def _value(parent: str, wanted: Field, given: Field | None) -> str:
-    """BigQuery assigns a struct's fields by position, so one of another shape is built again by name."""
+def _converted(parent: str, wanted: Field, given: Field | None) -> str:
+    """Return SQL that converts a field to the table's type. BigQuery assigns struct fields by position, not name."""
     if given is None:
-        return f"CAST(NULL AS {_declaration(wanted)})"
+        return f"CAST(NULL AS {_sql_type(wanted)})"
     value = f"{parent}.{quote_name(given.name)}"
-    if _same_shape(wanted, given):
+    if _same_type(wanted, given):
         return value
     if not wanted.fields:
         return f"CAST({value} AS {wanted.type})"
     if not wanted.repeated:
         return f"IF({value} IS NULL, NULL, {_struct(value, wanted, given)})"
-    # The names grow with the depth, so that an inner array does not hide an outer one.
+    # The alias grows with the depth, so that an inner array does not shadow an outer one.
     item = f"{parent.partition('.')[0]}_item"
     elements = f"UNNEST({value}) AS {item} WITH OFFSET AS {item}_offset"
     return f"ARRAY(SELECT {_struct(item, wanted, given)} FROM {elements} ORDER BY {item}_offset)"
@@ -151,29 +165,31 @@ def _value(parent: str, wanted: Field, given: Field | None) -> str:
 
 def _struct(value: str, wanted: Field, given: Field) -> str:
     sources = _by_key(given.fields)
-    fields = (f"{_value(value, field, sources.get(field.key))} AS {quote_name(field.name)}" for field in wanted.fields)
+    fields = (
+        f"{_converted(value, field, sources.get(field.key))} AS {quote_name(field.name)}" for field in wanted.fields
+    )
     return f"STRUCT({', '.join(fields)})"
 
 
-def _declaration(field: Field) -> str:
+def _sql_type(field: Field) -> str:
     element = field.type
     if field.fields:
-        element += f"<{', '.join(f'{quote_name(nested.name)} {_declaration(nested)}' for nested in field.fields)}>"
+        element += f"<{', '.join(f'{quote_name(nested.name)} {_sql_type(nested)}' for nested in field.fields)}>"
     elif range_of := field.resource.get("rangeElementType"):
         element += f"<{range_of['type']}>"
     return f"ARRAY<{element}>" if field.repeated else element
 
 
-def _same_shape(wanted: Field, given: Field) -> bool:
-    return _declaration(wanted).lower() == _declaration(given).lower()
+def _same_type(wanted: Field, given: Field) -> bool:
+    return _sql_type(wanted).lower() == _sql_type(given).lower()
 
 
-def _fits(given: Field, wanted: Field) -> bool:
-    widens = not wanted.repeated and wanted.type in _FITS.get(given.type, ())
+def _is_assignable(given: Field, wanted: Field) -> bool:
+    widens = not wanted.repeated and wanted.type in _COERCES_TO.get(given.type, ())
     return given.repeated == wanted.repeated and (given.type == wanted.type or widens)
 
 
-def _type(field: Field) -> str:
+def _type_name(field: Field) -> str:
     return f"ARRAY<{field.type}>" if field.repeated else field.type
 
 
@@ -182,5 +198,5 @@ def _by_key(fields: Fields) -> dict[str, Field]:
 
 
 def _phrase(template: str, paths: Sequence[tuple[str, ...]]) -> tuple[str, ...]:
-    """The template with the paths in it, or nothing where there are none."""
+    """Return the template filled with the paths, as a one-item tuple, or an empty tuple if there are no paths."""
     return (template.format(", ".join(".".join(path) for path in paths)),) if paths else ()

@@ -1,6 +1,6 @@
-"""Keeps a rebuild from removing access controls, which BigQuery drops with the table that it replaces.
+"""Keeps a rebuild from removing access controls, which BigQuery drops when it replaces a table.
 
-This is what `preserveGovernanceControls` asks for. It holds without that setting too.
+Dataform does this with `preserveGovernanceControls`. Here it always applies.
 """
 
 import re
@@ -21,7 +21,7 @@ _CREATED_POLICY = re.compile(
 
 
 def controls_at_risk(table: Table, parts: Parts, state: TableState, row_policies: list[str]) -> list[str]:
-    """What the table has that the action would not put on a new one, in words."""
+    """Return a description of each access control on the table that the action would not recreate."""
     tagged = {tuple(part.lower() for part in column.path) for column in table.columns if column.policy_tags}
     script = "\n".join(without_comments(statement.text, keep_strings=True) for statement in parts.after)
     created = {name.lower() for name in _CREATED_POLICY.findall(script)}
@@ -35,11 +35,11 @@ def controls_at_risk(table: Table, parts: Parts, state: TableState, row_policies
 
 
 def refill(table: Table, state: TableState, query: str, columns: Fields | None, controls: list[str]) -> Write:
-    """Replace the rows and keep the table, or refuse where that would not be the rebuild that was asked for."""
-    if obstacle := _obstacle(table, state, columns):
+    """Return a write that replaces the rows but keeps the table. Raise PlanError if that would not equal a rebuild."""
+    if reason := _why_not_in_place(table, state, columns):
         raise PlanError(
             f"rebuilding it would remove {', '.join(controls)}, and its rows cannot be replaced in place because "
-            f"{obstacle}. Have the action create them (`bigqueryPolicyTags` on a column, CREATE ROW ACCESS POLICY "
+            f"{reason}. Have the action create them (`bigqueryPolicyTags` on a column, CREATE ROW ACCESS POLICY "
             "in post_operations), or remove them from the table."
         )
     every_row = table_layout.every_partition(state, "DATAFORM_DEST.")
@@ -47,7 +47,8 @@ def refill(table: Table, state: TableState, query: str, columns: Fields | None, 
     return Write(overwrite(table.target, f"(\n{fitting.query}\n)", fitting.columns, every_row))
 
 
-def _obstacle(table: Table, state: TableState, columns: Fields | None) -> str:
+def _why_not_in_place(table: Table, state: TableState, columns: Fields | None) -> str:
+    """Return why the rows cannot be replaced in place, or an empty string if they can."""
     if state.kind != "TABLE" or not building.replaceable(table, state):
         return "its type, partitioning or clustering changes"
     if is_blind_append(table):

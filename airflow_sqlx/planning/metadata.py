@@ -1,4 +1,4 @@
-"""The descriptions, labels and policy tags that a table still lacks after it has been written."""
+"""Works out which descriptions, labels and policy tags to set on a table after it is written."""
 
 from airflow_sqlx.graph.model import BaseAction, Column
 from airflow_sqlx.planning.columns import Fields
@@ -10,7 +10,7 @@ _COLUMN_DESCRIPTION_LIMIT = 1_024
 
 
 def check_metadata(action: BaseAction) -> None:
-    """Refuse before the write what BigQuery would refuse after it."""
+    """Raise PlanError if a description is too long. BigQuery would reject it only after the rows were written."""
     texts = [("its description", action.description, _TABLE_DESCRIPTION_LIMIT)]
     for column in action.columns:
         texts.append((f"the description of {'.'.join(column.path)}", column.description, _COLUMN_DESCRIPTION_LIMIT))
@@ -20,7 +20,7 @@ def check_metadata(action: BaseAction) -> None:
 
 
 def metadata_patch(action: BaseAction, state: TableState) -> dict[str, object]:
-    """The body of a `tables.patch` call, empty where none is needed. It takes away nothing that others have set."""
+    """Return the body of a `tables.patch` call, empty if none is needed. Metadata that others have added is kept."""
     patch: dict[str, object] = {}
     if action.description and action.description != state.description:
         patch["description"] = action.description
@@ -28,17 +28,19 @@ def metadata_patch(action: BaseAction, state: TableState) -> dict[str, object]:
         patch["labels"] = state.labels | action.labels
     columns = {tuple(part.lower() for part in column.path): column for column in action.columns}
     fields = state.schema.fields
-    if (described := _described(fields, columns, ())) != fields:
-        patch |= schema_patch(described)
+    if (updated := _with_column_docs(fields, columns, ())) != fields:
+        patch |= schema_patch(updated)
     return patch
 
 
 def schema_patch(fields: Fields) -> dict[str, object]:
+    """Return the body of a `tables.patch` call that sets the table's schema."""
     return {"schema": {"fields": [field.resource for field in fields]}}
 
 
-def _described(fields: Fields, columns: dict[tuple[str, ...], Column], parent: tuple[str, ...]) -> Fields:
-    described = []
+def _with_column_docs(fields: Fields, columns: dict[tuple[str, ...], Column], parent: tuple[str, ...]) -> Fields:
+    """Return the fields with the configured descriptions and policy tags applied."""
+    updated = []
     for field in fields:
         path = (*parent, field.key)
         column = columns.get(path, Column(path=path))
@@ -46,5 +48,5 @@ def _described(fields: Fields, columns: dict[tuple[str, ...], Column], parent: t
             field = field.changed(description=column.description)
         if column.policy_tags:
             field = field.changed(policyTags={"names": list(column.policy_tags)})
-        described.append(field.with_fields(_described(field.fields, columns, path)))
-    return tuple(described)
+        updated.append(field.with_fields(_with_column_docs(field.fields, columns, path)))
+    return tuple(updated)

@@ -1,4 +1,4 @@
-"""The script that learns a query's columns before the statement that writes them can be generated."""
+"""Builds the probe: a script that finds a query's columns, which are needed to generate the statement that writes."""
 
 from msgspec import Struct
 
@@ -8,18 +8,19 @@ from airflow_sqlx.sql.statements import Effect, Statement
 
 
 class Probe(Struct, frozen=True):
-    """It returns no rows."""
+    """A script that returns a query's columns and no rows."""
 
     sql: str
-    # A dry run tells the columns of a single statement only.
+    # A dry run returns columns only for a single statement, so a script must really run.
     needs_job: bool
 
 
 def probe_of(parts: Parts, *, may_create: bool = False) -> Probe:
-    """Of the pre-operations it keeps those that only define variables and temporary things.
+    """Return the probe for an action's query, with the pre-operations that only define variables or temporary objects.
 
-    With `may_create` it also keeps the permanent definitions that open the script, where running them twice in a row
-    changes nothing. A later one could overtake a guard, or replace a table before a pre-operation has read it.
+    With `may_create`, it also keeps the permanent CREATE statements at the start of the script, if they are idempotent.
+    A later one is left out: it could run ahead of a check that guards it, or replace a table before a pre-operation has
+    read it.
     """
     opening: list[Statement] = []
     for statement in parts.before if may_create else []:
@@ -33,6 +34,7 @@ def probe_of(parts: Parts, *, may_create: bool = False) -> Probe:
 
 
 def _is_local(statement: Statement) -> bool:
+    """Return whether a statement only affects the script's own variables and temporary objects."""
     # After a RETURN, the job's result would be that of some other query.
     returns = any(command.starts("RETURN") for command in statement.commands)
     return Effect.LOCAL in statement.effects and statement.whole and not (statement.persists or returns)

@@ -1,4 +1,4 @@
-"""Renders the templates of the statements that we generate."""
+"""Renders the Jinja templates of generated SQL statements."""
 
 from functools import cache
 from pathlib import Path
@@ -22,11 +22,11 @@ def _environment() -> "Environment":
         auto_reload=False,
     )
     environment.filters["name"] = quote_name
-    # Qualified, so that a variable cannot stand in for a column that the query has lost.
+    # Qualified, so that a missing column is an error and does not resolve to a script variable.
     environment.filters["from_source"] = lambda column: f"DATAFORM_SOURCE.{quote_name(column)}"
     return environment
 
 
 def render(template: str, **values: object) -> str:
-    """One statement. A user's SQL goes in as a value, so it is never read as a template."""
+    """Return the statement that a template generates. A user's SQL is passed as a value, and is never rendered."""
     return _environment().get_template(f"{template}.sql.jinja").render(values).strip()

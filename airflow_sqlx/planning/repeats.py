@@ -1,16 +1,16 @@
-"""Which SQL leaves the same state when it runs twice. Where that cannot be seen, the answer is no."""
+"""Decides whether SQL is idempotent: whether running it twice leaves the same state. When unsure, the answer is no."""
 
 from airflow_sqlx.graph.model import Action, Assertion, Table, Target
 from airflow_sqlx.planning.script import Parts, parts_of
 from airflow_sqlx.sql.statements import Command, Effect, Splitter, Statement
 from airflow_sqlx.sql.tokens import mentions
 
-_HOLD_NO_ROWS = {"VIEW", "FUNCTION", "PROCEDURE"}
-_READ_ROWS = {"SELECT", "CLONE", "COPY", "|"}
+_CODE_OBJECTS = {"VIEW", "FUNCTION", "PROCEDURE"}
+_READING_KEYWORDS = {"SELECT", "CLONE", "COPY", "|"}
 
 
 def is_blind_append(action: Action) -> bool:
-    """An incremental table that appends without looking at its own rows, so that a repeat must duplicate them."""
+    """Return whether an incremental table appends without reading its own rows, so that a rerun duplicates them."""
     if not isinstance(action, Table) or action.incremental is None or action.incremental.strategy != "append":
         return False
     script = action.incremental.script
@@ -24,28 +24,29 @@ def is_blind_append(action: Action) -> bool:
 
 
 def is_harmless_to_repeat(action: Action) -> bool:
-    """Whether a job may be sent without asking what earlier tries did."""
+    """Return whether an action can be run again without checking what earlier tries did."""
     if isinstance(action, Table) and action.incremental is None:
         return is_repeatable_rebuild(parts_of(action.script), action.target)
     return isinstance(action, Assertion)
 
 
 def is_repeatable_rebuild(parts: Parts, target: Target) -> bool:
+    """Return whether a script that replaces `target` is idempotent, including its pre- and post-operations."""
     if any(mentions(statement.text, target) for statement in (*parts.before, parts.query)):
         return False
-    # What a post-operation does to the table itself, the next rebuild undoes.
+    # The next rebuild undoes whatever a post-operation did to the table itself.
     after = [statement for statement in parts.after if not _changes_only(statement, target)]
     return is_repeatable([*parts.before, parts.query, *after])
 
 
 def is_repeatable(statements: list[Statement]) -> bool:
-    """Every change must be idempotent, and none may touch rows once any have been read.
+    """Return whether each write in the statements is idempotent, and none changes rows after any have been read.
 
-    Names cannot say which rows those were: a view or a wildcard hides the table that a later statement empties.
+    Comparing table names is not enough: a view or a wildcard can hide the table that a later statement empties.
     """
     has_read = False
     for statement in statements:
-        # A condition or a loop's query is in no command.
+        # The query in a condition or a loop's header is not part of any command.
         has_read |= statement.compound and any(token.word == "SELECT" for token in statement.tokens)
         for command in statement.commands:
             writes = command.effect in (Effect.ROWS, Effect.OTHER)
@@ -53,14 +54,14 @@ def is_repeatable(statements: list[Statement]) -> bool:
                 return False
             if _is_metadata(command) or _defines_code(command):
                 continue
-            if writes and (has_read or _reads_its_subject(command)):
+            if writes and (has_read or _reads_what_it_writes(command)):
                 return False
-            has_read |= any(token.word in _READ_ROWS for token in command.tokens)
+            has_read |= any(token.word in _READING_KEYWORDS for token in command.tokens)
     return True
 
 
 def may_run_again_from_its_start(block: Statement) -> bool:
-    """For a block that stopped halfway. One that only sets metadata can at worst fail again."""
+    """Return whether a block that failed partway can be rerun. One that only sets metadata can at worst fail again."""
     return _only_metadata(block) or is_repeatable([block])
 
 
@@ -77,7 +78,7 @@ def _is_idempotent(command: Command) -> bool:
 
 
 def _is_metadata(command: Command) -> bool:
-    """Grants, options, constraints, indexes and policies: no row is read or changed."""
+    """Return whether a command only changes grants, options, constraints, indexes or policies, and touches no rows."""
     if command.starts("ALTER"):
         return not (command.has("RENAME") or (command.has("DROP") and command.has("COLUMN")))
     on_policy_or_index = command.head[0] in ("CREATE", "DROP") and bool({"ACCESS", "INDEX"} & set(command.head))
@@ -85,18 +86,20 @@ def _is_metadata(command: Command) -> bool:
 
 
 def _defines_code(command: Command) -> bool:
-    """A permanent view or routine, whose query does not run now."""
+    """Return whether a command creates or drops a permanent view or routine, whose query does not run now."""
     defines = command.effect is Effect.OTHER and command.head[0] in ("CREATE", "DROP")
-    return defines and bool(_HOLD_NO_ROWS & set(command.head))
+    return defines and bool(_CODE_OBJECTS & set(command.head))
 
 
-def _reads_its_subject(command: Command) -> bool:
+def _reads_what_it_writes(command: Command) -> bool:
+    """Return whether a command may read the table that it writes."""
     if command.starts("DELETE"):
         return command.has("SELECT")
     return any(token.name == command.subject and token not in command.path for token in command.tokens)
 
 
 def _changes_only(statement: Statement, target: Target) -> bool:
+    """Return whether a statement changes the rows of no table other than `target`."""
     return mentions(statement.text, target) and all(
         command.effect is Effect.NONE
         or _is_metadata(command)
@@ -106,4 +109,5 @@ def _changes_only(statement: Statement, target: Target) -> bool:
 
 
 def _may_build_sql(statement: Statement) -> bool:
+    """Return whether a statement may hold SQL in a string, so that table names in strings count."""
     return any(token.word in ("EXECUTE", "CALL", "DECLARE", "SET") for token in statement.tokens)

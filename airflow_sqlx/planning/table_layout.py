@@ -19,6 +19,7 @@ _INGESTION_TIME = ("_partitiondate", "_partitiontime")
 
 
 def _parse(expression: str) -> TimePartitioning | RangePartitioning | None:
+    """Return the partitioning that a `partitionBy` expression describes, or None if it is not recognised."""
     text = "".join(token.text for token in tokenize(expression)).lower()
     if match := _BY_RANGE.fullmatch(text):
         bounds = Range(start=int(match[2]), end=int(match[3]), interval=int(match[4] or 1))
@@ -31,19 +32,20 @@ def _parse(expression: str) -> TimePartitioning | RangePartitioning | None:
 
 
 def same_partitioning(storage: Storage, state: TableState) -> bool:
-    """An expression that we cannot read counts as different."""
+    """Return whether the table is partitioned as configured. An unrecognised expression counts as different."""
     if state.partitioning is None:
         return not storage.partition_by
     return _parse(storage.partition_by) == replace(state.partitioning, field=state.partitioning.field.lower())
 
 
 def same_clustering(storage: Storage, state: TableState) -> bool:
+    """Return whether the table is clustered by the configured columns, in the same order."""
     wanted = [column.strip(" `").lower() for entry in storage.cluster_by for column in entry.split(",")]
     return wanted == [column.lower() for column in state.clustering.fields]
 
 
 def partition_expression(state: TableState) -> str:
-    """What a row's partition is in the table as it stands. Empty where no column says so."""
+    """Return SQL for a row's partition in the existing table, or an empty string if no column partitions it."""
     partitioning = state.partitioning
     if partitioning is None or not partitioning.field:
         return ""
@@ -56,7 +58,7 @@ def partition_expression(state: TableState) -> str:
 
 
 def describe_differences(storage: Storage, state: TableState) -> list[str]:
-    """For an incremental run, which cannot change the layout."""
+    """Return a note for each difference between the config and the table, which an incremental run cannot change."""
     notes = []
     if not same_partitioning(storage, state):
         actual = partition_expression(state) or ("ingestion time" if state.partitioning else "nothing")
@@ -68,7 +70,7 @@ def describe_differences(storage: Storage, state: TableState) -> list[str]:
 
 
 def every_partition(state: TableState, qualifier: str = "") -> list[str]:
-    """A condition that every row meets, where the table cannot be read without one on its partitions."""
+    """Return an always-true partition filter if the table requires a filter, or else an empty list."""
     if not (state.require_partition_filter and state.partitioning):
         return []
     column = qualifier + (quote_name(state.partitioning.field) if state.partitioning.field else "_PARTITIONTIME")

@@ -1,4 +1,4 @@
-"""What BigQuery says about a table, as far as planning cares. These types decode its `Table` resource."""
+"""The parts of BigQuery's `Table` resource that planning uses."""
 
 from typing import Any, Literal
 
@@ -10,7 +10,7 @@ _SQL_TYPES = {"INTEGER": "INT64", "FLOAT": "FLOAT64", "BOOLEAN": "BOOL", "RECORD
 
 
 class Resource(Struct, frozen=True, kw_only=True, rename="camel"):
-    """A part of a reply of BigQuery's REST API."""
+    """Base class for objects decoded from BigQuery's REST API."""
 
 
 class Field:
@@ -30,20 +30,26 @@ class Field:
 
     @property
     def policy_tags(self) -> tuple[str, ...]:
+        """The resource names of the field's policy tags."""
         return tuple((self.resource.get("policyTags") or {}).get("names") or ())
 
     @property
     def has_data_policies(self) -> bool:
+        """Whether the field has data policies or data governance tags."""
         return any(self.resource.get(key) for key in ("dataPolicies", "dataPolicyList", "dataGovernanceTagsInfo"))
 
     def changed(self, **keys: object) -> "Field":
+        """Return a copy with these keys of the resource replaced."""
         return Field(self.resource | keys)
 
     def with_fields(self, fields: tuple["Field", ...]) -> "Field":
+        """Return a copy with these nested fields, or this field itself if there are none."""
         return self.changed(fields=[nested.resource for nested in fields]) if fields else self
 
 
 class Schema(Resource, frozen=True):
+    """A table's columns."""
+
     resources: list[dict[str, Any]] = field(default_factory=list, name="fields")
 
     @property
@@ -52,31 +58,46 @@ class Schema(Resource, frozen=True):
 
 
 class TimePartitioning(Resource, frozen=True):
+    """Partitioning by a date or time column, or by ingestion time."""
+
     type: str = "DAY"
-    # Empty where the table is partitioned by the time of ingestion.
+    # Empty where the table is partitioned by ingestion time.
     field: str = ""
 
 
 class Range(Resource, frozen=True):
+    """The bounds and width of integer-range partitions."""
+
     start: int
     end: int
     interval: int
 
 
 class RangePartitioning(Resource, frozen=True):
+    """Partitioning by ranges of an integer column."""
+
     field: str
     range: Range
 
 
 class Clustering(Resource, frozen=True):
+    """A table's clustering columns, in order."""
+
     fields: tuple[str, ...] = ()
 
 
 class TableState(Resource, frozen=True, kw_only=True):
+    """A table or view as it existed in BigQuery when it was looked up.
+
+    Planning does no I/O, so this snapshot is all that it knows about the table. It is compared with the action's config
+    to choose between creating, rebuilding and writing incrementally. A table that does not exist has no state: callers
+    pass None.
+    """
+
     type: str = "TABLE"
     etag: str = ""
     location: str = ""
-    # Milliseconds since the epoch. Replacing a table sets it anew.
+    # Milliseconds since the epoch. Replacing a table resets it.
     creation_time: int = 0
     num_rows: int | None = None
     description: str = ""
@@ -90,9 +111,10 @@ class TableState(Resource, frozen=True, kw_only=True):
 
     @property
     def kind(self) -> Kind | None:
-        """Its name in DDL, or None for what no action makes: an external table, a snapshot."""
+        """The object's type in DDL, or None for a type that no action creates, such as an external table."""
         return _KINDS.get(self.type)
 
     @property
     def partitioning(self) -> TimePartitioning | RangePartitioning | None:
+        """The table's partitioning of either kind, or None if it is not partitioned."""
         return self.time_partitioning or self.range_partitioning
