@@ -1,4 +1,4 @@
-"""Makes a BigQuery client where there is no Airflow connection to make one."""
+"""Creates a BigQuery client without an Airflow connection."""
 
 import json
 import os
@@ -12,16 +12,16 @@ from google.oauth2 import service_account
 
 from airflow_sqlx.errors import SqlxError
 
-# Tables over Google Sheets cannot be read without the second.
+# The Drive scope is needed to read external tables over Google Sheets.
 _SCOPES = ("https://www.googleapis.com/auth/cloud-platform", "https://www.googleapis.com/auth/drive")
 _LOCAL_PROJECT = "local"
 
 
 def make_client(project: str = "", *, credentials_file: Path | None = None, emulator_host: str = "") -> bigquery.Client:
-    """A client of the emulator if one is named, else with the file's credentials, else with the default ones.
+    """Return a client for the emulator if one is set, else with the file's credentials, else with the default ones.
 
-    The file is a service account key or Dataform's `.df-credentials.json`. A project named in the second wins over
-    `project`, because it is the one that pays, as in Dataform.
+    The file is a service account key or Dataform's `.df-credentials.json`. A project named in the latter overrides
+    `project` as the billing project, as in Dataform.
     """
     if host := emulator_host or os.environ.get("BIGQUERY_EMULATOR_HOST"):
         anonymous = AnonymousCredentials()

@@ -23,7 +23,10 @@ class LocalWarehouseError(SqlxError):
 
 @contextmanager
 def local_warehouse(port: int = 0, data_dir: Path | None = None) -> Iterator[str]:
-    """Serve until the block ends, and yield the URL. Port 0 is any free port; with no `data_dir` nothing is kept."""
+    """Run the local warehouse until the block ends, and yield its URL.
+
+    Port 0 picks a free port. Without `data_dir`, the data is deleted afterwards.
+    """
     with ExitStack() as stack:
         folder = data_dir or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="airflow-sqlx-")))
         with _listen(port) as listener:
@@ -43,7 +46,7 @@ def _listen(port: int) -> socket.socket:
 
 @contextmanager
 def _locked(folder: Path, url: str) -> Iterator[None]:
-    """Hold the folder, and leave the URL in the lock file for the message that a second server gives."""
+    """Lock the data folder. The lock file holds the URL, for the error message of a second server."""
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock = (folder / "server.lock").open("a+")
@@ -66,18 +69,19 @@ def _locked(folder: Path, url: str) -> Iterator[None]:
 
 @contextmanager
 def _server(listener: socket.socket, folder: Path) -> Iterator[None]:
+    """Start the server process, wait until it is ready, and stop it when the block ends."""
     log_path = folder / "server.log"
     with log_path.open("wb") as log:
         process = subprocess.Popen(
             [_uv(), "run", "--quiet", "--python", _PYTHONS, "--script", _SERVER, str(listener.fileno())],
             cwd=folder,
             env=_server_environment(),
-            # The server exits when this pipe closes, which it does however we die.
+            # The server exits when this pipe closes, which also happens if this process is killed.
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,
             pass_fds=[listener.fileno()],
-            # Ctrl-C must reach only us: we still need the server to cancel our jobs.
+            # Ctrl-C must not reach the server, which is still needed to cancel running jobs.
             start_new_session=True,
         )
     try:
@@ -104,14 +108,14 @@ def _uv() -> str:
 
 
 def _server_environment() -> dict[str, str]:
-    """Ours, without what would mix our Python's modules into the server's."""
+    """Return this process's environment, without the variables that would leak its modules into the server."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
     search_path = [*os.get_exec_path(), *_pyenv_folders()]
     return environment | {"PATH": os.pathsep.join(search_path), "PYTHONSAFEPATH": "1"}
 
 
 def _pyenv_folders() -> list[str]:
-    """pyenv's shims hide every Python but the selected one, so uv must be shown the others."""
+    """Return the `bin` folder of each pyenv Python, because pyenv's shims hide all but the selected one from uv."""
     pyenv = shutil.which("pyenv")
     if pyenv is None:
         return []

@@ -1,6 +1,7 @@
-"""Makes the emulator behave as BigQuery documents, where the safety rules depend on it.
+"""Patches the emulator to behave as BigQuery documents, wherever safe retries and writes depend on it.
 
-Like `server.py`, which loads it, this runs in the emulator's environment.
+Like `server.py`, which loads it, this runs in the emulator's environment. Each patch takes the function that it wraps
+as its first argument.
 """
 
 import dataclasses
@@ -43,6 +44,7 @@ class RunningScript:
         self._recorded: Exception | None = None
 
     def record(self, statistics: Any, error: BigQueryError | None = None) -> None:
+        """Save a finished statement as a child job."""
         if not self.has_children:
             return
         if statistics.statementType == "BEGIN_TRANSACTION":
@@ -62,6 +64,7 @@ class RunningScript:
             self.transaction = ""
 
     def run_statement(self, handler: Function, statement: Any) -> None:
+        """Run a statement unless the job is cancelled. Record an error once, with its line in the script."""
         if self.running.cancelled:
             raise script.Break("cancelled")
         if statement.script == self.sql:
@@ -80,6 +83,7 @@ class RunningScript:
             raise error from exception
 
     def run_sql(self, original: Function, tree: Any) -> Any:
+        """Run a SQL statement, record it, and return its statistics."""
         statistics = original(tree)
         if statistics:
             self.record(statistics.replace(statementType=TRANSACTION_TYPES.get(type(tree), statistics.statementType)))
@@ -90,7 +94,8 @@ current_script: ContextVar[RunningScript | None] = ContextVar("current_script", 
 filtered_merge_target: ContextVar[str] = ContextVar("filtered_merge_target", default="")
 
 
-def note_line(original: Function, parser: Any) -> Any:
+def parse_with_line(original: Function, parser: Any) -> Any:
+    """Parse a statement, and store its script and line number on it."""
     line = parser.sql.count("\n", 0, parser.tokens[parser.i].start) + 1
     statement = original(parser)
     statement.script, statement.line = parser.sql, line
@@ -98,18 +103,21 @@ def note_line(original: Function, parser: Any) -> Any:
 
 
 def run_job(original: Function, job: Any, session: Any, running: Any) -> Any:
+    """Run a query job, and add the number of its child jobs to its statistics."""
     running_script = RunningScript(job, running)
     current_script.set(running_script)
     statistics = original(job, session, running)
     return statistics.replace(numChildJobs=str(running_script.children)) if running_script.children else statistics
 
 
-def leave_children_out(original: Function, *args: Any, **kwargs: Any) -> Any:
+def discard_child_jobs(original: Function, *args: Any, **kwargs: Any) -> Any:
+    """Run a query and discard the emulator's own child jobs, because `RunningScript` records them."""
     statistics, _, destination = original(*args, **kwargs)
     return statistics, [], destination
 
 
 def interpret(original: Function, interpreter: Any, statements: list[Any]) -> None:
+    """Run a script with each statement routed through the current `RunningScript`."""
     if running := current_script.get():
         running.has_children = script.is_script([each for each in statements if each.kind != "TEMP_FUNCTION"])
         handlers = interpreter.handlers.items()
@@ -120,7 +128,7 @@ def interpret(original: Function, interpreter: Any, statements: list[Any]) -> No
 
 
 class InTransaction:
-    """A cursor that refuses a second BEGIN itself. DuckDB would abort the transaction."""
+    """A cursor that rejects a nested BEGIN before it reaches DuckDB, which would abort the transaction."""
 
     def __init__(self, cursor: Any) -> None:
         self._cursor = cursor
@@ -132,6 +140,7 @@ class InTransaction:
 
 
 def run_merge(original: Function, cursor: Any, tree: Any, context: Any) -> Any:
+    """Run a MERGE, also inside a transaction, and note whether it filters on the target's partition column."""
     running = current_script.get()
     partitioning = tables.load(*query._target(tree, context)).timePartitioning
     conditions = [tree.args["on"], *(when.args.get("condition") for when in tree.args["whens"].expressions)]
@@ -145,12 +154,13 @@ def run_merge(original: Function, cursor: Any, tree: Any, context: Any) -> Any:
 
 
 def check_table(original: Function, tree: Any, table: Any, is_target: bool) -> None:
-    """The emulator takes a MERGE apart into queries that have lost its partition filter."""
+    """Check a table reference, except a filtered MERGE's target: the emulator splits a MERGE and loses the filter."""
     if table.name != filtered_merge_target.get():
         original(tree, table, is_target)
 
 
 def add_nested_fields(original: Function, project: str, dataset: str, table: str, fields: list[Any]) -> None:
+    """Alter a table's schema, including new fields inside existing structs."""
     original(project, dataset, table, fields)
     current = {field.name.lower(): types.duckdb_type(field) for field in tables.columns(project, dataset, table)}
     for field in fields:
@@ -159,26 +169,27 @@ def add_nested_fields(original: Function, project: str, dataset: str, table: str
             database.execute(f"ALTER TABLE {name} ALTER COLUMN {database.quote(field.name)} TYPE {wanted}")
 
 
-def name_missing_dataset(original: Function, project: str, dataset: str, *args: Any, **kwargs: Any) -> Any:
+def report_missing_dataset(original: Function, project: str, dataset: str, *args: Any, **kwargs: Any) -> Any:
+    """Look up a table, and report a missing dataset as such instead of as a missing table."""
     if dataset != tables.RESULTS:
         datasets.get(project, dataset)
     return original(project, dataset, *args, **kwargs)
 
 
-def declare_whole_default(original: Function, interpreter: Any, statement: Any) -> None:
-    """The emulator silently skips a DECLARE whose default has a comparison outside parentheses."""
+def parenthesize_default(original: Function, interpreter: Any, statement: Any) -> None:
+    """Run a DECLARE with its default in parentheses. The emulator silently skips one that has a bare comparison."""
     text = re.sub(r"(?is)\bDEFAULT\b(.+)", r"DEFAULT (\1)", statement.text, count=1)
     original(interpreter, dataclasses.replace(statement, text=text))
 
 
 def row_filter(original: Function, *table: str) -> Any:
-    """A TRUE filter gives full access, which the emulator's MERGE needs."""
+    """Return a table's row filter, or None if a policy is TRUE. The emulator's MERGE needs unfiltered access."""
     condition = original(*table)
     return None if condition and "(TRUE)" in condition.upper().split(" OR ") else condition
 
 
 def read_partitioning(original: Function, clause: Any) -> Any:
-    """The emulator takes integer ranges for days."""
+    """Parse a PARTITION BY clause, including RANGE_BUCKET, which the emulator treats as daily partitioning."""
     if not clause.this.name.lower().endswith("range_bucket"):
         return original(clause)
     column, series = clause.this.expressions
@@ -188,18 +199,19 @@ def read_partitioning(original: Function, clause: Any) -> Any:
 
 
 def wrap(owner: Any, name: str, wrapper: Function) -> None:
+    """Replace `owner.name` with `wrapper`, which receives the original as its first argument."""
     original = getattr(owner, name)
     setattr(owner, name, lambda *args, **kwargs: wrapper(original, *args, **kwargs))
 
 
-wrap(script.Parser, "statement", note_line)
+wrap(script.Parser, "statement", parse_with_line)
 wrap(script.Interpreter, "run", interpret)
-wrap(script.Interpreter, "declare", declare_whole_default)
+wrap(script.Interpreter, "declare", parenthesize_default)
 wrap(row_access, "predicate", row_filter)
 wrap(ddl, "_partitioning", read_partitioning)
 wrap(runner, "_query", run_job)
-wrap(query, "execute", leave_children_out)
+wrap(query, "execute", discard_child_jobs)
 wrap(merge, "run", run_merge)
 wrap(table_rules, "_check", check_table)
 wrap(tables, "_alter", add_nested_fields)
-wrap(tables, "get", name_missing_dataset)
+wrap(tables, "get", report_missing_dataset)

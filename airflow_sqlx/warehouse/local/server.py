@@ -2,9 +2,9 @@
 # requires-python = ">=3.13,<3.16"
 # dependencies = ["local-bigquery==0.4.0", "duckdb~=2.0.1", "sqlglot~=30.41.0"]
 # ///
-"""The local warehouse's own process: `local-bigquery`, made to work offline and to stop with its parent.
+"""The local warehouse's server process: `local-bigquery`, patched to work offline and to stop with its parent.
 
-It needs a newer Python than Airflow may have, so `launcher.py` has uv run this file in an environment of its own, where
+It needs a newer Python than Airflow may have, so `launcher.py` runs this file with uv in a separate environment, where
 `airflow_sqlx` cannot be imported. It replaces private parts of the emulator, which is why the version is pinned.
 """
 
@@ -35,17 +35,19 @@ PROJECTS = Path("projects")
 
 
 def attach_file(connection: Any, path: Path, name: str) -> None:
+    """Attach a DuckDB file as the database `name`."""
     connection.execute(f"ATTACH IF NOT EXISTS '{path}' AS {database.quote(name)}")
 
 
 def attach_project(connection: Any, project: str) -> None:
-    """A project is a plain DuckDB file. The emulator's own choice, DuckLake, is an extension that it downloads."""
+    """Attach a project as a plain DuckDB file. The emulator's default, DuckLake, needs to download an extension."""
     attach_file(connection, PROJECTS / f"{quote(project, safe='')}.duckdb", project)
     database._attached.add(project)
 
 
 @functools.cache
 def connect() -> Any:
+    """Return the shared DuckDB connection, with BigQuery's functions and every stored project."""
     connection = duckdb.connect(config={"TimeZone": "UTC", "autoinstall_known_extensions": False})
     attach_file(connection, Path("emulator.duckdb"), "emulator")
     connection.execute(database.EMULATOR_SCHEMA)
@@ -61,6 +63,7 @@ def connect() -> Any:
 
 
 def one_at_a_time(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return the function wrapped in a lock."""
     lock = threading.Lock()
 
     def locked(*args: Any, **kwargs: Any) -> Any:
@@ -71,6 +74,7 @@ def one_at_a_time(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def patch_emulator() -> None:
+    """Apply all the patches, including those in `patches.py`."""
     settings.data_dir = Path.cwd()
     database._connect = connect
     database._attach = attach_project
@@ -84,21 +88,23 @@ def patch_emulator() -> None:
 
 
 def fail_interrupted_jobs() -> None:
-    """Nothing will finish a job that was running when the last server stopped, and a client would wait for ever."""
+    """Mark as failed the jobs that were running when the server last stopped, so that no client waits for ever."""
     error = BigQueryError("stopped", "The local warehouse stopped while this job was running")
     for project, job_id in database.fetch("SELECT project_id, job_id FROM emulator.jobs WHERE state <> 'DONE'"):
         job = store.load(project, job_id)
         store.save(runner._done(job, job.statistics, error))
 
 
-def exit_when_parent_says_or_dies() -> None:
+def exit_with_parent() -> None:
+    """Exit as soon as the parent process writes to standard input or closes it."""
     sys.stdin.read(1)
-    # What was committed is in DuckDB's log, and an orderly exit would wait for queries in flight.
+    # Committed data is safe in DuckDB's write-ahead log, and a normal exit would wait for running queries.
     os._exit(0)
 
 
 def serve(listener: socket.socket) -> None:
-    threading.Thread(target=exit_when_parent_says_or_dies, daemon=True).start()
+    """Serve on the inherited socket, after telling the parent process that the server is ready."""
+    threading.Thread(target=exit_with_parent, daemon=True).start()
     patch_emulator()
     fail_interrupted_jobs()
     print("ready", flush=True)
