@@ -1,4 +1,4 @@
-"""The Airflow that both demos use: a home of its own, the example's DAGs, and the local warehouse."""
+"""Airflow's configuration for both demos: a separate home, the example's DAGs, and the local warehouse."""
 
 import json
 import os

@@ -22,6 +22,8 @@ from airflow_sqlx.warehouse.report import Report
 
 
 class Run(NamedTuple):
+    """One of the demo's DAG runs."""
+
     title: str
     day: datetime
     full_refresh: bool = False
@@ -41,6 +43,7 @@ To open the same example in the Airflow UI:  make demo-ui"""
 
 
 def demonstrate(folder: Path, terminal: TextIO) -> None:
+    """Run the DAG for each of `RUNS`, and print a table of what each action did."""
     say("Starting the local warehouse and Airflow", terminal)
     with local_warehouse(data_dir=folder / "warehouse") as url:
         configure_airflow(folder / "airflow", url)
@@ -56,7 +59,7 @@ def demonstrate(folder: Path, terminal: TextIO) -> None:
 
 
 def run_dag(run: Run) -> dict[str, Report]:
-    """What the run's tasks left in their XCom `report`, in the order in which they ran."""
+    """Run the DAG, and return each task's report in the order in which the tasks ran."""
     from airflow_sqlx.provider.compat.in_process import run_dag_in_process
 
     finished = run_dag_in_process(DAGS, DAG_ID, run.day, {"full_refresh": run.full_refresh}, xcom_key="report")
@@ -66,6 +69,7 @@ def run_dag(run: Run) -> dict[str, Report]:
 
 
 def cell(report: Report) -> str:
+    """Return an action's cell in the table: its mode or result, and a row count."""
     if report.mode == Mode.ASSERTION:
         return f"{'passed':<12}{report.failing_rows:>3}"
     if report.mode == Mode.OPERATION:
@@ -76,7 +80,7 @@ def cell(report: Report) -> str:
 
 
 def send_output_to(log: Path) -> TextIO:
-    """Airflow prints hundreds of lines. Returns the stream that still reaches the terminal."""
+    """Redirect all output to the log, because Airflow prints hundreds of lines. Return a stream to the terminal."""
     terminal = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     with log.open("wb") as file:
         os.dup2(file.fileno(), sys.stdout.fileno())
@@ -85,6 +89,7 @@ def send_output_to(log: Path) -> TextIO:
 
 
 def main() -> int:
+    """Run the demo in an emptied folder, and return the exit code."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--state", type=Path, default=STATE, help="where to keep the log and the data")
     folder = parser.parse_args().state.resolve() / "run"

@@ -32,6 +32,7 @@ class Airflow:
         self._running: dict[str, subprocess.Popen[bytes]] = {}
 
     def start(self, command: str, *arguments: str) -> None:
+        """Start an `airflow` command in the background."""
         with (self._logs / f"{command}.log").open("wb") as log:
             self._running[command] = subprocess.Popen(
                 # -P, or the checkout's egg-info would register our plugin a second time.
@@ -39,27 +40,29 @@ class Airflow:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                # So that Ctrl-C reaches only us, and `close` can reach each one's children.
+                # So that Ctrl-C reaches only this process, and `close` can kill each process group.
                 start_new_session=True,
             )
 
     def run(self, command: str, *arguments: str) -> None:
+        """Run an `airflow` command to its end. Raise SqlxError if it fails."""
         self.start(command, *arguments)
         if self._running[command].wait():
             raise self._stopped(command)
         del self._running[command]
 
     def watch(self) -> None:
+        """Wait half a second, then raise SqlxError if any process has exited."""
         time.sleep(0.5)
         for command, process in self._running.items():
             if process.poll() is not None:
                 raise self._stopped(command)
 
     def close(self) -> None:
-        """Last first, so that the API server outlives the tasks that report to it."""
+        """Stop the processes in reverse order, so that the API server outlives the tasks that report to it."""
         for number in STOP_SIGNALS:
             signal.signal(number, signal.SIG_IGN)
-        # The terminal may be what has gone.
+        # The terminal may have been closed.
         with suppress(OSError):
             say("\nStopping Airflow. This takes a few seconds.")
         for process in reversed(self._running.values()):
@@ -75,6 +78,7 @@ class Airflow:
 
 
 def serve(folder: Path, wanted_port: int) -> None:
+    """Start the local warehouse and Airflow, print how to log in, and run until interrupted."""
     say("Starting the local warehouse and Airflow. This takes about half a minute.")
     home = folder / "airflow"
     with local_warehouse(data_dir=folder / "warehouse") as warehouse_url, closing(Airflow(folder)) as airflow:
@@ -82,11 +86,11 @@ def serve(folder: Path, wanted_port: int) -> None:
         url = f"http://{HOST}:{port}"
         configure_airflow(home, warehouse_url)
         configure_servers(url)
-        password = set_password(home)
+        password = ensure_password(home)
         airflow.run("db", "migrate")
         airflow.start("api-server", "--host", HOST, "--port", str(port))
         airflow.run("dags", "reserialize")
-        while not answers(port):
+        while not api_is_up(port):
             airflow.watch()
         # Only now, because a task fails if it starts before the API server. A log server would listen on every address.
         airflow.start("scheduler", "--skip-serve-logs")
@@ -98,6 +102,7 @@ def serve(folder: Path, wanted_port: int) -> None:
 
 
 def configure_servers(url: str) -> None:
+    """Set the environment for an Airflow that is served at `url`."""
     os.environ.update(
         AIRFLOW__API__BASE_URL=url,
         AIRFLOW__CORE__EXECUTION_API_SERVER_URL=f"{url}/execution/",
@@ -107,7 +112,8 @@ def configure_servers(url: str) -> None:
     )
 
 
-def set_password(home: Path) -> str:
+def ensure_password(home: Path) -> str:
+    """Return the demo user's password, generating it on first use."""
     path = home / "simple_auth_manager_passwords.json.generated"
     if not path.exists():
         path.write_text(json.dumps({USER: secrets.token_hex(6)}))
@@ -115,6 +121,7 @@ def set_password(home: Path) -> str:
 
 
 def free_port(wanted: int) -> int:
+    """Return `wanted` if that port is free, or else another free port."""
     try:
         listener = socket.create_server((HOST, wanted))
     except OSError:
@@ -124,7 +131,8 @@ def free_port(wanted: int) -> int:
         return int(listener.getsockname()[1])
 
 
-def answers(port: int) -> bool:
+def api_is_up(port: int) -> bool:
+    """Return whether the API server responds on this port."""
     with suppress(OSError, HTTPException), closing(HTTPConnection(HOST, port, timeout=5)) as connection:
         connection.request("GET", "/api/v2/version")
         return connection.getresponse().status == 200
@@ -132,6 +140,7 @@ def answers(port: int) -> bool:
 
 
 def main() -> None:
+    """Serve the demo until a stop signal arrives."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--state", type=Path, default=STATE, help="where to keep the logs and the data")
     parser.add_argument("--port", type=int, default=8080)

@@ -12,7 +12,10 @@ DEFAULT_FOLDER = ".airflow-sqlx"
 
 @contextmanager
 def serve_local(project_dir: Path, data_dir: Path | None, port: int = 0) -> Iterator[str]:
-    """By default the data lies in the project, so that projects share none and deleting a project deletes its data."""
+    """Run the local warehouse until the block ends, and yield its URL.
+
+    By default its data is in the project's folder, so projects do not share it and it is deleted with the project.
+    """
     folder = data_dir or project_dir / DEFAULT_FOLDER
     warn(f"Starting the local warehouse, with its data in {folder}")
     if data_dir is None:

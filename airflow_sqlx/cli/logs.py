@@ -1,4 +1,4 @@
-"""Brings the lower layers' warnings, and a project's `console.log`, to standard error."""
+"""Sets up logging for the command line."""
 
 import logging
 
@@ -15,6 +15,7 @@ _HANDLER = _Handler()
 
 
 def show_logs() -> None:
+    """Send the package's warnings, and a project's `console.log` output, to standard error."""
     logging.getLogger("airflow_sqlx").addHandler(_HANDLER)
     logging.getLogger("airflow_sqlx.console").setLevel(logging.INFO)
     # With more than ten jobs at once, urllib3 would warn of each connection that it does not keep.

@@ -28,6 +28,7 @@ _DATAFORM_ONLY = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit code: 0 on success, 1 on an error, 2 on wrong usage, 130 on Ctrl-C."""
     try:
         exit_code = _dispatch(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()
@@ -38,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:
-        # The reader has gone, as `head` does. Python would complain again when it flushes at exit.
+        # The reader closed the pipe, as `head` does. Without this, Python's flush at exit would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
 

@@ -1,4 +1,4 @@
-"""argparse, taught the spellings that scripts written for the Dataform CLI use."""
+"""Argument parsing that also accepts the Dataform CLI's flag spellings, so that existing scripts keep working."""
 
 import re
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
@@ -12,16 +12,18 @@ _DURATION_PART = r"(\d+(?:\.\d+)?) ?(ms|sec|s|min|m|h|d|$) ?"
 
 
 class UsageError(SqlxError):
-    """The command was called wrongly."""
+    """The command's arguments are invalid."""
 
 
 class Parser(ArgumentParser):
+    """A command's argument parser. It raises UsageError instead of exiting, and suggests a flag for a typo."""
+
     def __init__(self, prog: str, description: str) -> None:
-        # An abbreviation could turn a typing slip into --full-refresh.
+        # An abbreviation could turn a typo into --full-refresh.
         super().__init__(prog, usage="%(prog)s [PROJECT] [flags]", description=description, allow_abbrev=False)
 
     def refuse(self, flag: str, reason: str) -> None:
-        """Know a flag of the Dataform CLI only in order to say why it cannot work here."""
+        """Add a hidden Dataform CLI flag that fails with the reason why it is not supported."""
 
         def fail(_: str) -> NoReturn:
             raise ArgumentTypeError(f"not supported. {reason}")
@@ -29,7 +31,8 @@ class Parser(ArgumentParser):
         self.add_argument(flag, nargs="?", const="", type=fail, help=SUPPRESS)
 
     def read(self, argv: list[str]) -> Namespace:
-        args, unknown = self.parse_known_args(self._respell(argv))
+        """Return the parsed arguments. Raise UsageError for an unknown or invalid one."""
+        args, unknown = self.parse_known_args(self._normalize(argv))
         if unknown:
             word = unknown[0].partition("=")[0]
             self.error(f"unknown argument {word!r}.{did_you_mean(word, self._option_string_actions)}")
@@ -38,8 +41,8 @@ class Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{self.prog}: {message}\nSee {self.prog} --help.")
 
-    def _respell(self, argv: list[str]) -> list[str]:
-        """Accept `--fullRefresh`, `--no-full-refresh`, and `--full-refresh` with true or false. The last one wins."""
+    def _normalize(self, argv: list[str]) -> list[str]:
+        """Rewrite `--fullRefresh`, `--no-full-refresh` and `--full-refresh true` for argparse. The last one wins."""
         words: list[str] = []
         for word in argv:
             if word in _BOOLEANS and words and self._is_switch(words[-1]):
@@ -61,14 +64,16 @@ class Parser(ArgumentParser):
 
 
 def names(text: str) -> list[str]:
+    """Parse a comma-separated list of names, none of which may be empty."""
     found = [name.strip() for name in text.split(",")]
     if not all(found):
-        # As from an unset shell variable, which must not come to mean "everything".
+        # An unset shell variable must not end up selecting every action.
         raise ArgumentTypeError(f"a name is empty in {text!r}")
     return found
 
 
 def pair(text: str) -> tuple[str, str]:
+    """Parse `name=value`."""
     name, equals, value = text.partition("=")
     if not (name.strip() and equals):
         raise ArgumentTypeError(f"expected name=value, not {text!r}")
@@ -76,11 +81,12 @@ def pair(text: str) -> tuple[str, str]:
 
 
 def pairs(text: str) -> list[tuple[str, str]]:
+    """Parse a comma-separated list of `name=value`."""
     return [pair(part) for part in text.split(",") if part]
 
 
 def duration(text: str) -> float:
-    """Seconds. A bare number is milliseconds, as in the Dataform CLI."""
+    """Parse a duration such as `1h30m` into seconds. A bare number is milliseconds, as in the Dataform CLI."""
     seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_DURATION_PART, text))
     if not seconds or re.sub(_DURATION_PART, "", text):
         raise ArgumentTypeError(f"expected a duration such as 30s, 10m or 1h30m, not {text!r}")
@@ -88,6 +94,7 @@ def duration(text: str) -> float:
 
 
 def whole_number(text: str, least: int = 0, most: int = 65535) -> int:
+    """Parse an integer from `least` to `most`, inclusive."""
     if not (text.isdecimal() and least <= int(text) <= most):
         raise ArgumentTypeError(f"expected a whole number from {least} to {most}, not {text!r}")
     return int(text)

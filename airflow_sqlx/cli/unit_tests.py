@@ -1,4 +1,4 @@
-"""Runs a project's unit tests: two queries each, whose rows must be the same in any order."""
+"""Runs a project's unit tests. Each has two queries, which must return the same rows in any order."""
 
 import json
 import math
@@ -26,16 +26,20 @@ _MAX_ROWS_SHOWN = 20
 
 
 class Result(NamedTuple):
+    """The result of one unit test."""
+
     test: UnitTest
     failures: Sequence[str] = ()
     seconds: float = 0.0
 
     @property
     def status(self) -> str:
+        """One of "skipped", "failed" and "passed"."""
         return "skipped" if self.test.disabled else "failed" if self.failures else "passed"
 
 
 def run_tests(warehouse: "Warehouse", tests: Iterable[UnitTest], jobs: int) -> list[Result]:
+    """Run the tests, `jobs` at a time, and return their results in order. Ctrl-C cancels the running queries."""
     with ThreadPoolExecutor(jobs) as pool:
         try:
             return list(pool.map(partial(_run_test, warehouse), tests))
@@ -45,6 +49,7 @@ def run_tests(warehouse: "Warehouse", tests: Iterable[UnitTest], jobs: int) -> l
 
 
 def describe_results(results: Sequence[Result]) -> str:
+    """Return the text to print: a line for each test, its failures, and the totals."""
     lines = []
     for result in results:
         lines.append(f"{result.status:<9}{result.test.name} ({result.test.file})")
@@ -56,13 +61,13 @@ def describe_results(results: Sequence[Result]) -> str:
 def _run_test(warehouse: "Warehouse", test: UnitTest) -> Result:
     if test.disabled:
         return Result(test)
-    began = time.monotonic()
+    started = time.monotonic()
     try:
         actual = _query(warehouse, test.query, "The query, with the test's inputs,")
         failures = differences(actual, _query(warehouse, test.expected_query, "The query of the expected rows"))
     except SqlxError as error:
         failures = [str(error)]
-    return Result(test, failures, time.monotonic() - began)
+    return Result(test, failures, time.monotonic() - started)
 
 
 def _query(warehouse: "Warehouse", sql: str, name: str) -> Rows:
@@ -73,7 +78,10 @@ def _query(warehouse: "Warehouse", sql: str, name: str) -> Rows:
 
 
 def differences(actual: Rows, expected: Rows) -> list[str]:
-    """Neither the order of rows and columns matters, nor the case of column names. Repeats of a row do."""
+    """Return a message for each way in which two query results differ.
+
+    The order of rows and columns and the case of column names are ignored. Duplicate rows count.
+    """
     columns = [name.lower() for name in expected[0]]
     if sorted(columns) != sorted(name.lower() for name in actual[0]):
         return [f"Expected the columns {', '.join(expected[0])}, but got {', '.join(actual[0])}."]
@@ -95,7 +103,7 @@ def _section(heading: str, sign: str, rows: Counter[str]) -> str:
 
 
 def _literal(value: object) -> str:
-    """Text that two values share exactly when a test should call them equal."""
+    """Return a value as text, such that two values have the same text exactly when a test treats them as equal."""
     match value:
         case None | bool():
             return json.dumps(value).upper()

@@ -1,4 +1,4 @@
-"""`airflow-sqlx init`"""
+"""`airflow-sqlx init`: writes a small starter project."""
 
 import json
 import shlex
@@ -10,12 +10,13 @@ from airflow_sqlx.cli.terminal import say
 from airflow_sqlx.compiler.project.settings import SETTINGS_FILES
 from airflow_sqlx.errors import SqlxError
 
-# It has no settings file, so that nothing takes it for a project.
+# The folder has no settings file, so that it is never discovered as a project.
 _STARTER = Path(__file__).parent.parent / "starter"
 _GIT_IGNORE = ".df-credentials.json\nnode_modules/\n"
 
 
 def add_arguments(parser: Parser) -> None:
+    """Add the command's arguments to its parser."""
     parser.usage = "%(prog)s [PROJECT [DATABASE [LOCATION]]]"
     add = parser.add_argument
     add("project", nargs="?", type=Path, default=Path(), metavar="PROJECT", help="the folder to write (default: .)")
@@ -27,13 +28,14 @@ def add_arguments(parser: Parser) -> None:
 
 
 def execute(args: Namespace) -> int:
+    """Write the starter project, unless one of its files exists. Return the exit code."""
     folder: Path = args.project
     files = {"workflow_settings.yaml": _settings(args)} | {
         path.relative_to(_STARTER).as_posix(): path.read_text(encoding="utf-8")
         for path in sorted(_STARTER.rglob("*.*"))
     }
-    if taken := sorted(name for name in {*files, *SETTINGS_FILES} if (folder / name).exists()):
-        raise SqlxError(f"Nothing was written, because {folder.absolute()} already has {', '.join(taken)}.")
+    if existing := sorted(name for name in {*files, *SETTINGS_FILES} if (folder / name).exists()):
+        raise SqlxError(f"Nothing was written, because {folder.absolute()} already has {', '.join(existing)}.")
     if not (folder / ".gitignore").exists():
         files[".gitignore"] = _GIT_IGNORE
     for name, text in files.items():

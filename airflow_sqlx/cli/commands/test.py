@@ -1,4 +1,4 @@
-"""`airflow-sqlx test`"""
+"""`airflow-sqlx test`: runs a project's unit tests."""
 
 from argparse import Namespace
 from collections.abc import Sequence
@@ -16,6 +16,7 @@ from airflow_sqlx.errors import SqlxError
 
 
 def add_arguments(parser: Parser) -> None:
+    """Add the command's arguments to its parser."""
     add_project_arguments(parser)
     add_connection_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print the results as the Dataform CLI does")
@@ -23,6 +24,7 @@ def add_arguments(parser: Parser) -> None:
 
 
 def execute(args: Namespace) -> int:
+    """Run the project's unit tests and print the results. Return 1 if any failed, else 0."""
     project = load_project(args)
     if not project.graph.tests:
         raise SqlxError('The project has no unit tests. One is a SQLX file with `type: "test"` in its config.')
