@@ -44,7 +44,7 @@ def _members_by_folder(children: dict[str, _Child]) -> dict[Folder, list[str]]:
 
 
 def _folders_to_flatten(outline: Outline, children: dict[str, _Child]) -> set[Folder]:
-    """Return the smaller half of the folders that are in a cycle. Half upstream few rounds and keeps the large groups."""
+    """Return the smaller half of the folders that are in a cycle. Halving takes few rounds and keeps large groups."""
     members = _members_by_folder(children)
     if not members:
         return set()
