@@ -12,7 +12,8 @@ from msgspec.structs import replace
 
 from airflow_sqlx.cli.local_data import serve_local
 from airflow_sqlx.cli.parsing import UsageError, pairs, whole_number
-from airflow_sqlx.cli.project_flags import Project
+from airflow_sqlx.graph.model import ProjectSettings
+from airflow_sqlx.runs.project import Project
 
 if TYPE_CHECKING:
     from airflow_sqlx.warehouse.session import Warehouse
@@ -38,20 +39,19 @@ def add_connection_arguments(parser: ArgumentParser) -> None:
 
 
 @contextmanager
-def connect(args: Namespace, project: Project) -> Iterator["Warehouse"]:
-    # Google's client takes a while to import, which `--help` and a project with errors should not wait for.
-    from airflow_sqlx.warehouse.client import make_client
+def connect(args: Namespace, project: Project, settings: ProjectSettings) -> Iterator["Warehouse"]:
+    """Yield a session with the warehouse that the flags choose, starting the local one if they ask for it."""
+    # Google's libraries take a while to import, which `--help` and a project with errors should not wait for.
+    from airflow_sqlx.warehouse.account import find_account
     from airflow_sqlx.warehouse.session import Warehouse
 
-    settings = project.graph.settings
-    options = project.options.job_options(settings.location, settings.reservation)
+    options = project.options.job_options(settings)
     options = replace(options, labels=options.labels | dict(args.job_labels))
-    credentials = _credentials_file(args.credentials, project.folder)
-    with (
-        _emulator(args, project.folder) as host,
-        closing(make_client(settings.default_project, credentials_file=credentials, emulator_host=host)) as client,
-    ):
-        yield Warehouse(client, options)
+    credentials = _credentials_file(args.credentials, project.directory)
+    with _emulator(args, project.directory) as host:
+        account = find_account(settings.default_project, credentials_file=credentials, emulator_host=host)
+        with closing(Warehouse(account, options)) as warehouse:
+            yield warehouse
 
 
 def _emulator(args: Namespace, folder: Path) -> AbstractContextManager[str]:

@@ -14,7 +14,7 @@ from rich.text import Text
 from airflow_sqlx.cli.selection_flags import Chosen
 from airflow_sqlx.cli.terminal import counted, printable
 from airflow_sqlx.graph.outline import Kind
-from airflow_sqlx.runs.scheduling import Outcome, Status
+from airflow_sqlx.runs.execution import Result, Status
 from airflow_sqlx.warehouse.report import Report
 
 _STYLES: dict[Status, str] = {
@@ -29,19 +29,22 @@ _MAX_ID_WIDTH = 60
 
 
 class Progress:
+    """The live display of one run."""
+
     def __init__(self, stream: TextIO, chosen: Chosen, started: Mapping[str, float]) -> None:
         self._console = Console(file=stream, soft_wrap=True, markup=False, emoji=False)
         self._chosen = chosen
         self._id_width = min(max(map(len, chosen.steps), default=0), _MAX_ID_WIDTH)
         self._started = started
-        self._outcomes: list[Outcome] = []
+        self._results: list[Result] = []
 
-    def follow(self, outcomes: Iterable[Outcome]) -> list[Outcome]:
+    def follow(self, results: Iterable[Result]) -> list[Result]:
+        """Print each result as it arrives, and return them all."""
         with Live(console=self._console, get_renderable=self._in_flight, transient=True):
-            for outcome in outcomes:
-                self._outcomes.append(outcome)
-                self._console.print(self._line(outcome))
-        return self._outcomes
+            for result in results:
+                self._results.append(result)
+                self._console.print(self._line(result))
+        return self._results
 
     def _in_flight(self) -> Group:
         now = time.monotonic()
@@ -49,17 +52,17 @@ class Progress:
             f"{'running':<{_STATUS_WIDTH}}{action_id:<{self._id_width}}  {now - since:.0f} s"
             for action_id, since in list(self._started.items())
         ]
-        lines.append(f"{len(self._outcomes)} of {len(self._chosen.steps)} done")
+        lines.append(f"{len(self._results)} of {len(self._chosen.steps)} done")
         return Group(*(Text(self._safe(line), "cyan", no_wrap=True, overflow="ellipsis") for line in lines))
 
-    def _line(self, outcome: Outcome) -> Text:
-        if outcome.status in ("skipped", "cancelled") and not outcome.report:
-            details, explanation = outcome.message, ""
+    def _line(self, result: Result) -> Text:
+        if result.status in ("skipped", "cancelled") and not result.report:
+            details, explanation = result.message, ""
         else:
-            details = _details(outcome.report, self._chosen.outline[outcome.id].kind) if outcome.report else ""
-            explanation = outcome.message and "\n" + indent(outcome.message, " " * _STATUS_WIDTH)
-        rest = f"{outcome.id:<{self._id_width}}  {details}".rstrip() + explanation
-        return Text.assemble((f"{outcome.status:<{_STATUS_WIDTH}}", _STYLES[outcome.status]), self._safe(rest))
+            details = _details(result.report, self._chosen.outline[result.id].kind) if result.report else ""
+            explanation = result.message and "\n" + indent(result.message, " " * _STATUS_WIDTH)
+        rest = f"{result.id:<{self._id_width}}  {details}".rstrip() + explanation
+        return Text.assemble((f"{result.status:<{_STATUS_WIDTH}}", _STYLES[result.status]), self._safe(rest))
 
     def _safe(self, text: str) -> str:
         return printable(text, self._console.encoding)
@@ -76,14 +79,15 @@ def _details(report: Report, kind: Kind) -> str:
     return f"{report.mode:<13}{', '.join(figures)}{reason}"
 
 
-def summary(outcomes: Collection[Outcome], seconds: float) -> str:
-    counts = Counter(outcome.status for outcome in outcomes)
+def summary(results: Collection[Result], seconds: float) -> str:
+    """Return the run's closing lines."""
+    counts = Counter(result.status for result in results)
     tally = ", ".join(f"{counts[status]} {status}" for status in _STYLES if counts[status]) or "Nothing to run"
-    lines = [f"{tally} in {seconds:.1f} s; {decimal(bytes_billed(outcomes))} billed."]
-    if failed := [outcome.id for outcome in outcomes if outcome.status == "failed"]:
+    lines = [f"{tally} in {seconds:.1f} s; {decimal(bytes_billed(results))} billed."]
+    if failed := [result.id for result in results if result.status == "failed"]:
         lines.append(f"Failed: {', '.join(failed)}")
     return "\n".join(lines)
 
 
-def bytes_billed(outcomes: Iterable[Outcome]) -> int:
-    return sum(outcome.report.bytes_billed or 0 for outcome in outcomes if outcome.report)
+def bytes_billed(results: Iterable[Result]) -> int:
+    return sum(result.report.bytes_billed or 0 for result in results if result.report)

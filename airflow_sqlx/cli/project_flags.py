@@ -2,22 +2,19 @@
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from airflow_sqlx.cli.logs import show_logs
 from airflow_sqlx.cli.parsing import UsageError, duration, pair, pairs
 from airflow_sqlx.cli.terminal import warn
-from airflow_sqlx.compiler.api import compile_project
 from airflow_sqlx.compiler.project.settings import SETTINGS_FILES
-from airflow_sqlx.config.airflow_yaml import FILE_NAME, read_project_file
-from airflow_sqlx.config.dag_options import DagOptions
+from airflow_sqlx.config.airflow_yaml import FILE_NAME, DagEntry, UnknownDag, read_project_file
 from airflow_sqlx.config.provider_settings import read_provider_settings
-from airflow_sqlx.config.variables import VariableError, parse_time_vars, render_outside_airflow
-from airflow_sqlx.errors import did_you_mean
-from airflow_sqlx.graph.model import Graph
+from airflow_sqlx.config.variables import VariableError, render_outside_airflow
+from airflow_sqlx.runs.project import CompiledProject, Project
 
 # Each key of airflow.yaml that a flag replaces: the Dataform CLI's name for the flag, and its help.
 _OVERRIDES = {
@@ -30,12 +27,6 @@ _OVERRIDES = {
     "name_prefix": ("--table-prefix", "put before each table's name"),
     "reservation": ("--default-reservation", "the BigQuery reservation"),
 }
-
-
-class Project(NamedTuple):
-    folder: Path
-    options: DagOptions
-    graph: Graph
 
 
 def add_project_arguments(parser: ArgumentParser) -> None:
@@ -62,50 +53,48 @@ def _moment(text: str) -> datetime:
     return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-def load_project(args: Namespace, *, for_run: bool = False) -> Project:
-    """Compile the project as a DAG's run would, or else as parsing the DAG would."""
+def open_project(args: Namespace, *, to_write: bool = False) -> Project:
+    """Return the project that the flags name, with their overrides."""
     folder: Path = args.project
     if not any((folder / name).exists() for name in SETTINGS_FILES):
         cause = f"it has no {' or '.join(SETTINGS_FILES)}" if folder.is_dir() else "there is no such folder"
         raise UsageError(f"{folder.absolute()} is not a Dataform project: {cause}.")
+    entry = _dag_entry(folder, args.dag_id, to_write=to_write)
     flags = {key: value for key in _OVERRIDES if (value := getattr(args, key)) is not None}
-    options = replace(_dag_options(folder, args.dag_id, for_run), **flags)
-    moment = args.date or (datetime.now(UTC) if for_run else None)
-    overrides = options.overrides(_variables(folder, options, dict(args.vars), moment))
     settings = read_provider_settings()
+    settings = replace(settings, compile_timeout=args.timeout or settings.compile_timeout)
     show_logs()
-    graph = compile_project(
-        folder,
-        replace(overrides, disable_assertions=args.disable_assertions or None),
-        clock=args.date,
-        limits=replace(settings.limits, timeout_seconds=args.timeout or settings.limits.timeout_seconds),
-        cache=settings.cache,
-    )
-    for warning in graph.warnings:
-        warn(f"Warning: {warning}")
-    return Project(folder, options, graph)
+    return Project(folder, entry.with_options(flags), settings, disable_assertions=args.disable_assertions)
 
 
-def _dag_options(folder: Path, dag_id: str | None, for_run: bool) -> DagOptions:
-    file = read_project_file(folder)
-    dags = {entry.options.dag_id or "": entry.options for entry in file.dags}
-    if dag_id is not None:
-        if dag_id not in dags:
-            raise UsageError(f"--dag-id: {FILE_NAME} names no DAG {dag_id!r}.{did_you_mean(dag_id, dags)}")
-        return dags[dag_id]
-    if len(dags) == 1:
-        return file.dags[0].options
-    shared = file.shared.options
-    if for_run and any(dag.overrides(dag.vars) != shared.overrides(shared.vars) for dag in dags.values()):
-        raise UsageError(f"The DAGs in {FILE_NAME} compile differently. Choose one with --dag-id: {', '.join(dags)}.")
-    return shared
-
-
-def _variables(folder: Path, options: DagOptions, given: dict[str, str], moment: datetime | None) -> dict[str, str]:
-    templates = {name: value for name, value in options.vars.items() if name not in given}
-    if moment is None:
-        return parse_time_vars(templates, folder) | given
+def compile_for(project: Project, args: Namespace, moment: datetime | None) -> CompiledProject:
+    """Compile the project as a DAG's run at `moment` would, or with none, as parsing the DAG would."""
+    render = partial(render_outside_airflow, moment=moment) if moment else None
     try:
-        return render_outside_airflow(templates, moment) | given
+        variables = project.variables(dict(args.vars), render)
     except VariableError as error:
         raise VariableError(f"{FILE_NAME}: {error}. Outside Airflow, give its value with --vars.") from None
+    return project.compile(variables, moment)
+
+
+def load_project(args: Namespace, *, for_run: bool = False) -> tuple[Project, CompiledProject]:
+    """Open and compile the project for `--date`, and print its warnings. A run with no date is for now."""
+    project = open_project(args, to_write=for_run)
+    compiled = compile_for(project, args, args.date or (datetime.now(UTC) if for_run else None))
+    show_warnings(compiled)
+    return project, compiled
+
+
+def show_warnings(compiled: CompiledProject) -> None:
+    for warning in compiled.graph.warnings:
+        warn(f"Warning: {warning}")
+
+
+def _dag_entry(folder: Path, dag_id: str | None, *, to_write: bool) -> DagEntry:
+    file = read_project_file(folder)
+    if dag_id is not None and not file.listed and dag_id != file.shared.options.dag_id:
+        raise UsageError(f"--dag-id: {FILE_NAME} names no DAG {dag_id!r}.")
+    try:
+        return file.entry(dag_id, to_write=to_write)
+    except UnknownDag as error:
+        raise UsageError(str(error) if dag_id is None else f"--dag-id: {error}") from None

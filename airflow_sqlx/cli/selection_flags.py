@@ -7,10 +7,10 @@ from typing import NamedTuple
 from msgspec.structs import asdict
 
 from airflow_sqlx.cli.parsing import UsageError, names
-from airflow_sqlx.cli.project_flags import Project
 from airflow_sqlx.graph.model import Action
-from airflow_sqlx.graph.outline import Outline, actions_by_id, in_order, restrict
+from airflow_sqlx.graph.outline import Outline, in_order, restrict
 from airflow_sqlx.graph.selection import Scope, Selection, SelectionError, Step, select
+from airflow_sqlx.runs.project import CompiledProject
 
 
 class Chosen(NamedTuple):
@@ -63,14 +63,15 @@ def _joined(lists: list[list[str]] | None) -> tuple[str, ...]:
 
 
 def select_or_refuse(outline: Outline, scope: Scope) -> dict[str, Step]:
+    """Return the selection. An unknown name is a wrong call, with its own exit code."""
     try:
         return select(outline, scope)
     except SelectionError as error:
         raise UsageError(str(error)) from None
 
 
-def choose(project: Project, scope: Scope) -> Chosen:
-    actions = actions_by_id(project.graph)
-    outline = project.options.outline(actions)
+def choose(compiled: CompiledProject, scope: Scope) -> Chosen:
+    """Return the actions that the flags select."""
+    actions, outline = compiled.actions, compiled.outline
     steps = select_or_refuse(outline, scope)
     return Chosen(actions, outline, {key: steps[key] for key in in_order(outline) if key in steps})

@@ -5,7 +5,7 @@ from pathlib import Path
 from msgspec import Struct
 
 
-class Overrides(Struct, frozen=True, kw_only=True):
+class SettingOverrides(Struct, frozen=True, kw_only=True):
     """Replacements for the project's settings. None keeps the project's own; `vars` are merged into its vars."""
 
     default_project: str | None = None
@@ -16,8 +16,13 @@ class Overrides(Struct, frozen=True, kw_only=True):
     dataset_suffix: str | None = None
     name_prefix: str | None = None
     reservation: str | None = None
-    disable_assertions: bool | None = None
     vars: dict[str, str] = {}
+
+
+class Overrides(SettingOverrides, frozen=True, kw_only=True):
+    """The overrides of one compilation: those that `airflow.yaml` has too, and a flag of the command line."""
+
+    disable_assertions: bool | None = None
 
 
 class Limits(Struct, frozen=True, kw_only=True):

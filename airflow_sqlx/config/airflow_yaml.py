@@ -7,9 +7,14 @@ import msgspec
 
 from airflow_sqlx.compiler.diagnostics import CompileError
 from airflow_sqlx.config.dag_options import AirflowYaml, DagOptions
+from airflow_sqlx.errors import SqlxError, did_you_mean
 from airflow_sqlx.graph.model import Diagnostic
 
 FILE_NAME = "airflow.yaml"
+
+
+class UnknownDag(SqlxError):
+    """It is not clear which entry of `dags` is meant."""
 
 
 class DagEntry(msgspec.Struct, frozen=True):
@@ -18,13 +23,23 @@ class DagEntry(msgspec.Struct, frozen=True):
     options: DagOptions = DagOptions()
     lines: dict[str, int] = {}
 
+    def with_options(self, given: dict[str, Any]) -> "DagEntry":
+        """Return the entry with a DAG author's arguments, or a command's flags, laid over it."""
+        try:
+            options = _options(overlay(msgspec.structs.asdict(self.options), given))
+        except msgspec.ValidationError as error:
+            raise SqlxError(f"Invalid argument: {error}") from None
+        return DagEntry(options, {key: line for key, line in self.lines.items() if key not in given})
+
     def error(self, key: str, message: object) -> CompileError:
-        """For a fault that shows only once the project is compiled, or the DAG built."""
+        """Return an error at the key's line, for what shows only once the project is compiled or the DAG built."""
         place = FILE_NAME if key in self.lines else "argument"
         return CompileError([Diagnostic(file=place, line=self.lines.get(key, 0), message=f"{key}: {message}")])
 
 
 class ProjectFile(msgspec.Struct, frozen=True):
+    """The contents of `airflow.yaml`."""
+
     # The keys at the top of the file.
     shared: DagEntry = DagEntry()
     # The entries of `dags`, each laid over the shared keys.
@@ -34,8 +49,24 @@ class ProjectFile(msgspec.Struct, frozen=True):
     def dags(self) -> tuple[DagEntry, ...]:
         return self.listed or (self.shared,)
 
-    def entry(self, dag_id: str | None) -> DagEntry:
-        return next((entry for entry in self.listed if entry.options.dag_id == dag_id), self.shared)
+    def entry(self, dag_id: str | None, *, to_write: bool = True) -> DagEntry:
+        """Return the options of the DAG with this id. Raise UnknownDag rather than guess where a run will write.
+
+        With no id, that is the only DAG's options, or else the shared keys.
+        """
+        by_id = {entry.options.dag_id or "": entry for entry in self.dags}
+        names = ", ".join(by_id)
+        if dag_id is not None and self.listed:
+            if dag_id not in by_id:
+                hint = did_you_mean(dag_id, by_id) or f" It has {names}."
+                raise UnknownDag(f"{FILE_NAME} names no DAG {dag_id!r}.{hint}")
+            return by_id[dag_id]
+        if len(by_id) == 1:
+            return self.dags[0]
+        shared, listed = self.shared.options, [entry.options for entry in self.listed]
+        if to_write and any(dag.overrides(dag.vars) != shared.overrides(shared.vars) for dag in listed):
+            raise UnknownDag(f"The DAGs in {FILE_NAME} compile differently. Choose a dag_id or --dag-id: {names}.")
+        return self.shared
 
 
 def read_project_file(project_dir: Path) -> ProjectFile:
@@ -75,7 +106,7 @@ def read_project_file(project_dir: Path) -> ProjectFile:
 
 
 def overlay(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """`changes` replace the keys of `base`, but add to its mappings, so that one var can be set alone."""
+    """Return `base` with the keys of `changes` replaced. Mappings are merged, so that one var can be set alone."""
     merged = {
         key: base[key] | value
         for key, value in changes.items()

@@ -5,11 +5,12 @@ from datetime import timedelta
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
-from airflow_sqlx.compiler.options import Overrides
-from airflow_sqlx.graph.model import Action
-from airflow_sqlx.graph.outline import AssertionPolicy, Outline, outline_of, restrict
-from airflow_sqlx.graph.selection import Scope, select
+from airflow_sqlx.compiler.options import Overrides, SettingOverrides
+from airflow_sqlx.graph.model import ProjectSettings
+from airflow_sqlx.graph.outline import AssertionPolicy
+from airflow_sqlx.graph.selection import Scope
 from airflow_sqlx.warehouse.job_options import JobOptions
 
 Positive = Annotated[int, Meta(ge=1)]
@@ -23,7 +24,7 @@ AfterRebuild = Literal["leave_alone", "incremental"]
 
 
 class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
-    pass
+    """A mapping in `airflow.yaml`. An unknown key is an error."""
 
 
 class VarPattern(Section, frozen=True, kw_only=True):
@@ -58,6 +59,7 @@ class TaskArguments(Section, frozen=True, kw_only=True):
     email_on_retry: bool | None = None
 
     def given(self) -> dict[str, object]:
+        """Return the arguments that are set."""
         values = ((key, getattr(self, key)) for key in TaskArguments.__struct_fields__)
         return {key: value for key, value in values if value is not None}
 
@@ -69,24 +71,15 @@ class TaskRule(TaskArguments, frozen=True, kw_only=True):
     tags: tuple[str, ...] = ()
 
 
-class ProjectOptions(Section, frozen=True, kw_only=True):
+class ProjectOptions(SettingOverrides, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     """How a project is compiled and run, in a DAG of its own or in a task group."""
 
-    vars: dict[str, str] = {}
     run_vars: dict[str, VarType | VarPattern] = {}
-    default_project: str | None = None
-    default_dataset: str | None = None
-    assertion_dataset: str | None = None
-    location: str | None = None
-    project_suffix: str | None = None
-    dataset_suffix: str | None = None
-    name_prefix: str | None = None
 
     gcp_conn_id: str = "google_cloud_default"
     impersonation_chain: str | tuple[str, ...] | None = None
     billing_project: str = ""
     priority: Literal["interactive", "batch"] | None = None
-    reservation: str = ""
     maximum_bytes_billed: Positive | None = None
     job_labels: dict[str, str] = {}
     deferrable: bool | None = None
@@ -100,33 +93,20 @@ class ProjectOptions(Section, frozen=True, kw_only=True):
     after_rebuild: dict[str, AfterRebuild] = {}
 
     def overrides(self, variables: dict[str, str]) -> Overrides:
-        return Overrides(
-            default_project=self.default_project,
-            default_dataset=self.default_dataset,
-            assertion_dataset=self.assertion_dataset,
-            location=self.location,
-            project_suffix=self.project_suffix,
-            dataset_suffix=self.dataset_suffix,
-            name_prefix=self.name_prefix,
-            reservation=self.reservation or None,
-            vars=variables,
-        )
+        """Return the compiler's overrides, with `variables` in place of the unrendered `vars`."""
+        given = {key: getattr(self, key) for key in SettingOverrides.__struct_fields__}
+        return replace(Overrides(**given), vars=variables, reservation=self.reservation or None)
 
-    def job_options(self, location: str, reservation: str) -> JobOptions:
-        """`location` and `reservation` are the compiled project's, which has these options' own applied."""
+    def job_options(self, settings: ProjectSettings) -> JobOptions:
+        """Return the options of every job. `settings` are the compiled project's, with our overrides applied."""
         return JobOptions(
-            location=location,
+            location=settings.location,
             billing_project=self.billing_project,
             priority=self.priority or "interactive",
-            reservation=reservation,
+            reservation=settings.reservation,
             maximum_bytes_billed=self.maximum_bytes_billed,
             labels=self.job_labels,
         )
-
-    def outline(self, actions: dict[str, Action]) -> Outline:
-        """The actions that these options run, in the order that they impose."""
-        outline = outline_of(actions, self.assertions)
-        return restrict(outline, select(outline, self.select)) if self.select else outline
 
 
 class DagOptions(ProjectOptions, frozen=True, kw_only=True):

@@ -74,9 +74,9 @@ def kind_of(action: Action) -> Kind:
     return "assertion" if isinstance(action, Assertion) else "unsupported"
 
 
-def outline_of(actions: dict[str, Action], assertions: AssertionPolicy = "fail") -> Outline:
+def outline_of(actions: dict[str, Action]) -> Outline:
     ids = {action.target: action_id for action_id, action in actions.items()}
-    outline = {
+    return {
         action_id: Node(
             kind_of(action),
             action.target,
@@ -89,6 +89,10 @@ def outline_of(actions: dict[str, Action], assertions: AssertionPolicy = "fail")
         )
         for action_id, action in actions.items()
     }
+
+
+def with_assertion_policy(outline: Outline, assertions: AssertionPolicy) -> Outline:
+    """Return the outline without its assertions, or with them ahead of their tables' readers, as the policy says."""
     if assertions == "skip":
         return restrict(outline, {node_id for node_id, node in outline.items() if node.kind != "assertion"})
     return _block_on_assertions(outline) if assertions == "block" else outline

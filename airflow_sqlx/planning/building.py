@@ -7,13 +7,14 @@ from airflow_sqlx.planning import table_layout
 from airflow_sqlx.planning.plan import PlanError
 from airflow_sqlx.planning.rendering import render
 from airflow_sqlx.planning.script import Parts, Write
-from airflow_sqlx.planning.strategies import NEW_ROWS, hold
+from airflow_sqlx.planning.strategies import NEW_ROWS, stage_new_rows
 from airflow_sqlx.planning.table_state import Kind, TableState
 from airflow_sqlx.sql.quoting import quote_name, quote_string
 from airflow_sqlx.sql.tokens import closed
 
 
 def kind_of(action: Table | Assertion) -> Kind:
+    """Return what the action creates, as DDL names it."""
     if isinstance(action, Assertion):
         return "VIEW"
     if action.type != "view":
@@ -22,13 +23,14 @@ def kind_of(action: Table | Assertion) -> Kind:
 
 
 def staging_target(target: Target) -> Target:
-    """A prefix, since a wildcard query would read a table with a suffix."""
+    """Return the staging table's name. It has a prefix, because a wildcard query would read a table with a suffix."""
     return replace(target, name=f"_sqlx_staging_{target.name}")
 
 
 def build(table: Table, state: TableState | None, parts: Parts) -> Write:
+    """Return the statements that create or replace the table."""
     query = parts.query.text
-    if state is None and table.incremental and _made_beforehand(table, parts):
+    if state is None and table.incremental and _created_by_pre_operations(table, parts):
         if table.protected:
             raise PlanError(
                 "its pre-operations create the table, and a protected table is never replaced. "
@@ -43,7 +45,7 @@ def build(table: Table, state: TableState | None, parts: Parts) -> Write:
 
 
 def replaceable(table: Table, state: TableState) -> bool:
-    """Whether BigQuery accepts CREATE OR REPLACE."""
+    """Return whether BigQuery accepts CREATE OR REPLACE over the existing table."""
     storage = _storage(table)
     same_layout = table_layout.same_partitioning(storage, state) and table_layout.same_clustering(storage, state)
     iceberg = storage.iceberg is not None or state.biglake_configuration is not None
@@ -51,6 +53,7 @@ def replaceable(table: Table, state: TableState) -> bool:
 
 
 def create(action: Table | Assertion, query: str, *, replace_existing: bool, target: Target | None = None) -> str:
+    """Return the CREATE statement, for `target` if that is not the action's own."""
     storage = _storage(action)
     connection = storage.iceberg.connection.strip("`") if storage.iceberg else ""
     return render(
@@ -67,25 +70,28 @@ def create(action: Table | Assertion, query: str, *, replace_existing: bool, tar
 
 
 def swap(table: Table, old_kind: Kind, query: str) -> Write:
-    """The old one is dropped only once the query has succeeded under another name."""
+    """Return a rebuild that drops the old table only after the query has succeeded under another name."""
     kind, staging = kind_of(table), staging_target(table.target)
     drop_old = f"DROP {old_kind} IF EXISTS {quote_name(table.target)}"
     if table.storage.iceberg:
         # An Iceberg table cannot be renamed, and two cannot share a folder.
         statement = create(table, f"SELECT * FROM {NEW_ROWS}", replace_existing=False)
-        return Write(statement, prepare=(hold(query), drop_old), tidy=(f"DROP TABLE {NEW_ROWS}",))
+        return Write(statement, prepare=(stage_new_rows(query), drop_old), tidy=(f"DROP TABLE {NEW_ROWS}",))
     drop_staging = f"DROP {kind} IF EXISTS {quote_name(staging)}"
-    stage = (drop_staging, create(table, query, replace_existing=False, target=staging))
+    stage = create(table, query, replace_existing=False, target=staging)
     if kind == "TABLE":
-        return Write(rename_staging(table.target), prepare=(*stage, drop_old))
-    return Write(create(table, query, replace_existing=False), prepare=(*stage, drop_staging, drop_old))
+        return Write(stage, prepare=(drop_staging,), publish=(drop_old, rename_staging(table.target)))
+    # A view cannot be renamed, so the staging view only proves that the query is valid.
+    publish = (drop_staging, drop_old, create(table, query, replace_existing=False))
+    return Write(stage, prepare=(drop_staging,), publish=publish)
 
 
 def rename_staging(target: Target) -> str:
+    """Return the statement that gives the staging table its final name."""
     return f"ALTER TABLE {quote_name(staging_target(target))} RENAME TO {quote_name(target.name)}"
 
 
-def _made_beforehand(table: Table, parts: Parts) -> bool:
+def _created_by_pre_operations(table: Table, parts: Parts) -> bool:
     commands = (command for statement in parts.before for command in statement.commands)
     return any(command.starts("CREATE") and command.is_on(table.target) for command in commands)
 

@@ -1,4 +1,4 @@
-"""The mode table: from an action, its table's state and the run's wish to how it is written."""
+"""Chooses how an action is written, from its table's state and the run's parameters."""
 
 from airflow_sqlx.graph.model import Action, Assertion, Operation, Script, Table, Unsupported
 from airflow_sqlx.planning.plan import Cause, Mode, PlanError
@@ -8,6 +8,7 @@ Runnable = Table | Operation | Assertion
 
 
 def runnable(action: Action) -> Runnable:
+    """Return the action, or raise PlanError if it is of a kind that we cannot run."""
     if isinstance(action, Runnable):
         return action
     if isinstance(action, Unsupported):
@@ -19,7 +20,7 @@ def runnable(action: Action) -> Runnable:
 
 
 def choose_mode(action: Runnable, state: TableState | None, *, refresh: bool) -> Cause:
-    """`state` is None only where BigQuery said that the table does not exist."""
+    """Return the mode and its reason. `state` is None only where BigQuery said that the table does not exist."""
     if not isinstance(action, Table):
         return Cause.OPERATION if isinstance(action, Operation) else Cause.ASSERTION
     if state is None:
@@ -36,5 +37,5 @@ def choose_mode(action: Runnable, state: TableState | None, *, refresh: bool) ->
 
 
 def variant(table: Table, mode: Mode) -> Script:
-    """The only SQL of the table that is sent in this mode."""
+    """Return the variant of the table's SQL that this mode sends."""
     return table.incremental.script if table.incremental and mode is Mode.INCREMENTAL else table.script

@@ -22,7 +22,7 @@ class Mode(StrEnum):
 
 
 class Cause(Enum):
-    """Why an action has its mode. A job carries the name as a label, so that a later try can give the reason too."""
+    """Why an action has its mode."""
 
     ABSENT = Mode.CREATE, "it does not exist yet"
     NOT_INCREMENTAL = Mode.REBUILD, "it is not incremental, so every run replaces it"
@@ -39,27 +39,49 @@ class Cause(Enum):
         self.reason = reason
 
 
-class WriteLines(Struct, frozen=True):
-    """Where the generated statements lie in a script, between the user's pre-operations and post-operations."""
+class Phase(StrEnum):
+    """What a step of a script is for. A script's steps come in this order."""
 
-    first: int
-    # The statement that puts the new rows under the table's name.
-    write: int
-    last: int
+    # The user's pre-operations, or an operation's statements.
+    BEFORE = "before"
+    # Makes what the write needs, such as a temporary table, and changes no row of the table.
+    PREPARE = "prepare"
+    # Puts the new rows into the table, or into its staging table.
+    WRITE = "write"
+    # Looks at the new rows, and may fail the script.
+    CHECK = "check"
+    # Gives the staging table the table's name.
+    PUBLISH = "publish"
+    TIDY = "tidy"
+    # The user's post-operations.
+    AFTER = "after"
+
+
+class Step(Struct, frozen=True):
+    """A part of a script: its purpose, and the line on which it starts. It ends where the next step starts."""
+
+    phase: Phase
+    line: int
 
 
 class Plan(Struct, frozen=True, kw_only=True):
+    """What one job does for an action: a script, and the typed steps that it is made of.
+
+    BigQuery reports a failed script by the lines of the statements that committed. The steps turn those lines back
+    into progress, such as "the rows are written" or "the old table is dropped".
+    """
+
     cause: Cause
     # Empty where there is nothing to send.
     sql: str = ""
+    steps: tuple[Step, ...] = ()
     # The query without the write, for a dry run that could not get as far as it in `sql`.
     probe_sql: str = ""
     # What else the user should know.
     notes: tuple[str, ...] = ()
-    write_lines: WriteLines | None = None
     # The schema that the table must be given before the SQL is sent. DDL cannot add a nested field.
     schema: tuple[Field, ...] | None = None
-    # Whether the SQL is the rest of the script that the job before left half done.
+    # Whether the SQL is the rest of the script that the previous job left half done.
     resumes: bool = False
 
     @property
@@ -69,3 +91,16 @@ class Plan(Struct, frozen=True, kw_only=True):
     @property
     def reason(self) -> str:
         return "; ".join((self.cause.reason, *self.notes))
+
+    @property
+    def commit_line(self) -> int | None:
+        """The line of the step that puts the new rows under the table's name, or None if no step does."""
+        return max((step.line for step in self.steps if step.phase in (Phase.WRITE, Phase.PUBLISH)), default=None)
+
+    def has(self, phase: Phase) -> bool:
+        """Return whether the script has a step of this phase."""
+        return any(step.phase is phase for step in self.steps)
+
+    def phase_at(self, line: int) -> Phase:
+        """Return the phase of the step that holds a line of the script."""
+        return next((step.phase for step in reversed(self.steps) if step.line <= line), Phase.BEFORE)

@@ -23,47 +23,51 @@ from airflow_sqlx.sql.tokens import mentions, tokenize
 _RESUMED = "the statements that an earlier try committed are left out"
 
 
-class Facts(Protocol):
-    """What only some plans need to know. Each answer costs a call, so it is asked for and not handed in."""
+class Lookups(Protocol):
+    """Looks up what only some plans need to know. Each answer costs a call, so planning asks for it."""
 
     def table(self, target: Target) -> TableState | None: ...
 
     def row_policies(self, target: Target) -> list[str]: ...
 
     def columns(self, probe: Probe, *, essential: bool = True) -> Fields | None:
-        """None where the probe may not be run, or where it is not essential and BigQuery refuses it."""
+        """Return the query's columns: None if the probe may not run, or is not essential and BigQuery refuses it."""
 
 
 def plan_action(
-    action: Runnable, state: TableState | None, facts: Facts, *, refresh: bool, progress: Progress | None = None
+    action: Runnable, state: TableState | None, lookups: Lookups, *, refresh: bool, progress: Progress | None = None
 ) -> Plan:
-    """`progress` is what earlier tries of this run committed before they failed; `can_go_on` must hold for it."""
+    """Return the action's plan.
+
+    `progress` is what earlier tries of this run committed before they failed. `can_resume` must hold for it.
+    """
     check_metadata(action)
     cause = choose_mode(action, state, refresh=refresh)
     if isinstance(action, Assertion):
-        return _plan_assertion(action, facts)
-    if progress and (rest := _way_on(action, progress, cause.mode)):
+        return _plan_assertion(action, lookups)
+    if progress and (rest := _resumed_plan(action, progress, cause.mode)):
         return rest
     if isinstance(action, Operation):
-        return Plan(cause=cause, sql=assemble(Splitter().split(action.statements), None, [])[0])
-    return _plan_table(action, state, facts, cause, progress)
+        sql, steps = assemble(Splitter().split(action.statements), None, [])
+        return Plan(cause=cause, sql=sql, steps=steps)
+    return _plan_table(action, state, lookups, cause, progress)
 
 
-def can_go_on(action: Runnable, progress: Progress, mode: Mode) -> bool:
-    """Whether the whole or the rest of a half-done script can safely be sent."""
+def can_resume(action: Runnable, progress: Progress, mode: Mode) -> bool:
+    """Return whether the whole or the rest of a half-done script can safely be sent."""
     return _may_start_again(action, progress, mode) or _plan_rest(action, progress) is not None
 
 
-def _way_on(action: Runnable, progress: Progress, mode: Mode) -> Plan | None:
-    """The rest of a half-done script, or None where it is to be planned anew."""
-    # Starting again takes up mended SQL and mended inputs, but an incremental table may have gained rows since.
+def _resumed_plan(action: Runnable, progress: Progress, mode: Mode) -> Plan | None:
+    """Return the rest of a half-done script, or None if the action is to be planned again."""
+    # Starting again takes up fixed SQL and fixed inputs, but an incremental table may have gained rows since.
     keeps_write = progress.swapping or (isinstance(action, Table) and action.incremental is not None)
     return _plan_rest(action, progress) if keeps_write or not _may_start_again(action, progress, mode) else None
 
 
 def _plan_rest(action: Runnable, progress: Progress) -> Plan | None:
-    """The statements after those that committed, where they hold no query of the table and can run alone."""
-    if progress.torn_for_good:
+    """Return the statements after those that committed, if they can run alone and without the table's query."""
+    if progress.stuck_in_block:
         return None
     write = None
     if isinstance(action, Operation):
@@ -71,38 +75,40 @@ def _plan_rest(action: Runnable, progress: Progress) -> Plan | None:
     elif isinstance(action, Table) and (progress.written or progress.swapping):
         parts = parts_of(variant(action, progress.cause.mode))
         rest = remainder(progress.after, parts.after, parts.before)
-        write = Write(building.rename_staging(action.target)) if progress.swapping else None
+        write = Write(publish=(building.rename_staging(action.target),)) if progress.swapping else None
     else:
         return None
     if rest is None:
         return None
-    sql, write_lines = assemble([], write, rest)
-    return Plan(cause=progress.cause, sql=sql, write_lines=write_lines, notes=(_RESUMED,), resumes=True)
+    sql, steps = assemble(rest, None, []) if isinstance(action, Operation) else assemble([], write, rest)
+    return Plan(cause=progress.cause, sql=sql, steps=steps, notes=(_RESUMED,), resumes=True)
 
 
 def _may_start_again(action: Runnable, progress: Progress, mode: Mode) -> bool:
-    """Whether the script can be planned anew: whole, or without the pre-operations that are done."""
+    """Return whether the script can be planned again: whole, or without the pre-operations that are done."""
     if not isinstance(action, Table):
         return progress.repeatable
     parts = parts_of(variant(action, mode))
     if not (progress.written or progress.swapping):
         return progress.repeatable or _without_done(parts, progress) is not None
-    done = Parts(progress.before, parts.query, progress.after_and_torn)
+    done = Parts(progress.before, parts.query, progress.after_and_interrupted)
     return mode is not Mode.INCREMENTAL and is_repeatable_rebuild(done, action.target)
 
 
-def _plan_table(table: Table, state: TableState | None, facts: Facts, cause: Cause, progress: Progress | None) -> Plan:
+def _plan_table(
+    table: Table, state: TableState | None, lookups: Lookups, cause: Cause, progress: Progress | None
+) -> Plan:
     parts = parts_of(variant(table, cause.mode))
     plan = Plan(cause=cause, probe_sql=probe_of(parts).sql)
     probe = probe_of(parts, may_create=progress is None)
     if cause.mode is Mode.INCREMENTAL and table.incremental and state:
-        given = _query_columns(table.incremental, state, probe, facts)
+        given = _query_columns(table.incremental, state, probe, lookups)
         fitting = fit(table.incremental, state, new_rows(table.incremental, parts.query.text), given)
         write = write_incrementally(table, table.incremental, state, fitting)
         notes = (*fitting.notes, *table_layout.describe_differences(table.storage, state))
         plan = replace(plan, schema=fitting.schema, notes=notes)
-    elif state and (controls := _controls_at_risk(table, state, parts, facts)):
-        write = governance.refill(table, state, parts.query.text, facts.columns(probe), controls)
+    elif state and (controls := _controls_at_risk(table, state, parts, lookups)):
+        write = governance.refill(table, state, parts.query.text, lookups.columns(probe), controls)
         plan = replace(plan, notes=(f"its rows are replaced in place, to keep {', '.join(controls)}",))
     elif progress and progress.swapping:
         write = building.swap(table, "TABLE", parts.query.text)
@@ -112,39 +118,40 @@ def _plan_table(table: Table, state: TableState | None, facts: Facts, cause: Cau
     if progress and not (progress.written or progress.swapping or progress.repeatable):
         before = _without_done(parts, progress) or []
         plan = replace(plan, resumes=True, notes=(_RESUMED, *plan.notes))
-    sql, write_lines = assemble(before, write, parts.after)
-    return replace(plan, sql=sql, write_lines=write_lines)
+    sql, steps = assemble(before, write, parts.after)
+    return replace(plan, sql=sql, steps=steps)
 
 
 def _without_done(parts: Parts, progress: Progress) -> list[Statement] | None:
-    """The pre-operations that are still to run."""
+    """Return the pre-operations that are still to run."""
     following = [parts.query, *parts.after]
-    rest = None if progress.torn_for_good else remainder(progress.before, parts.before + following, [])
+    rest = None if progress.stuck_in_block else remainder(progress.before, parts.before + following, [])
     return None if rest is None else rest[: -len(following)]
 
 
-def _query_columns(incremental: Incremental, state: TableState, probe: Probe, facts: Facts) -> Fields | None:
+def _query_columns(incremental: Incremental, state: TableState, probe: Probe, lookups: Lookups) -> Fields | None:
     if incremental.on_schema_change != "IGNORE":
-        return facts.columns(probe)
+        return lookups.columns(probe)
     # Columns are picked by name and BigQuery checks them, but it would take a struct's fields by position.
     if any(field.fields for field in state.schema.fields):
-        return facts.columns(probe, essential=False)
+        return lookups.columns(probe, essential=False)
     return None
 
 
-def _controls_at_risk(table: Table, state: TableState, parts: Parts, facts: Facts) -> list[str]:
-    row_policies = facts.row_policies(table.target) if state.kind == "TABLE" else []
+def _controls_at_risk(table: Table, state: TableState, parts: Parts, lookups: Lookups) -> list[str]:
+    row_policies = lookups.row_policies(table.target) if state.kind == "TABLE" else []
     return governance.controls_at_risk(table, parts, state, row_policies)
 
 
-def _plan_assertion(assertion: Assertion, facts: Facts) -> Plan:
+def _plan_assertion(assertion: Assertion, lookups: Lookups) -> Plan:
     query = assertion.query
-    if assertion.parent and (parent := facts.table(assertion.parent)):
+    if assertion.parent and (parent := lookups.table(assertion.parent)):
         query = _over_every_partition(query, assertion.parent, parent)
     count = f"SELECT COUNT(*) AS failing_rows FROM {quote_name(assertion.target)}"
     parts = parts_of(Script(query=query, post_operations=(count,)))
-    sql, _ = assemble([], Write(building.create(assertion, parts.query.text, replace_existing=True)), parts.after)
-    return Plan(cause=Cause.ASSERTION, sql=sql, probe_sql=probe_of(parts).sql)
+    view = building.create(assertion, parts.query.text, replace_existing=True)
+    sql, steps = assemble([], Write(view), parts.after)
+    return Plan(cause=Cause.ASSERTION, sql=sql, steps=steps, probe_sql=probe_of(parts).sql)
 
 
 def _over_every_partition(query: str, table: Target, state: TableState) -> str:

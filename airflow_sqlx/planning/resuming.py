@@ -1,12 +1,13 @@
-"""What may be sent after a script has failed halfway. Each of its statements has committed on its own.
+"""Decides what may be sent after a script has failed halfway.
 
+Each of its statements has committed on its own.
 The rest is sent without what has committed, unless it needs a value that only the failed job had: working that out
 again, from tables that have changed since, could give another answer.
 """
 
 from msgspec import Struct
 
-from airflow_sqlx.planning.plan import Cause, Plan, WriteLines
+from airflow_sqlx.planning.plan import Cause, Phase, Plan
 from airflow_sqlx.planning.repeats import is_repeatable, may_run_again_from_its_start
 from airflow_sqlx.planning.script import disassemble
 from airflow_sqlx.sql.statements import Effect, Statement
@@ -25,11 +26,19 @@ class Trace(Struct, frozen=True):
 
     @property
     def written(self) -> bool:
-        return self.plan.write_lines is not None and self.plan.write_lines.write in self.committed
+        """Whether the new rows are under the table's name."""
+        return self.plan.commit_line in self.committed
+
+    @property
+    def awaits_rename(self) -> bool:
+        """Whether the old table is dropped, and the new one still has its staging name."""
+        publishing = [step.line for step in self.plan.steps if step.phase is Phase.PUBLISH]
+        # A table is published by a drop and a rename. A view takes three steps, and leaves nothing to rename.
+        return len(publishing) == 2 and publishing[0] in self.committed and not self.written
 
 
 class Progress(Struct, kw_only=True):
-    """What a failed job, and the jobs that went on from it, have done together."""
+    """What a failed job, and the jobs that resumed it, have done together."""
 
     cause: Cause
     written: bool = False
@@ -38,36 +47,38 @@ class Progress(Struct, kw_only=True):
     # The user's statements up to the last that committed: an operation's or pre-operations, and post-operations.
     before: list[Statement] = []
     after: list[Statement] = []
-    # A block or a call that committed some of its work.
-    torn: Statement | None = None
+    # A block or a call that committed only some of its work.
+    interrupted: Statement | None = None
 
     @property
     def repeatable(self) -> bool:
         """Whether the user's statements among them may be sent again."""
-        return is_repeatable(self.before + self.after_and_torn)
+        return is_repeatable(self.before + self.after_and_interrupted)
 
     @property
-    def after_and_torn(self) -> list[Statement]:
-        return [*self.after, self.torn] if self.torn else self.after
+    def after_and_interrupted(self) -> list[Statement]:
+        return [*self.after, self.interrupted] if self.interrupted else self.after
 
     @property
-    def torn_for_good(self) -> bool:
-        return self.torn is not None and not may_run_again_from_its_start(self.torn)
+    def stuck_in_block(self) -> bool:
+        """Whether a half-run block cannot safely start again."""
+        return self.interrupted is not None and not may_run_again_from_its_start(self.interrupted)
 
     def describe(self) -> str:
+        """Return what has committed, as the lines of a list."""
         done = [_first_line(statement) for statement in self.before if _changes(statement)]
         if self.swapping:
             done.append("the drop of the old table; the new one is complete, under its staging name")
         if self.written:
             done.append("the write of the table's rows")
         done += [_first_line(statement) for statement in self.after if _changes(statement)]
-        if self.torn:
-            done.append(f"a part of: {_first_line(self.torn)}")
+        if self.interrupted:
+            done.append(f"a part of: {_first_line(self.interrupted)}")
         return "".join(f"\n  - {line}" for line in done)
 
 
 def progress_of(traces: list[Trace]) -> Progress | None:
-    """None where nothing has committed that a new start would have to heed."""
+    """Return what the jobs have committed together, or None if nothing that matters to the next try."""
     progress = Progress(cause=traces[-1].plan.cause)
     for trace in traces:
         _advance(progress, trace)
@@ -80,20 +91,18 @@ def _advance(progress: Progress, trace: Trace) -> None:
     if not changers:
         return
     done = statements[: statements.index(changers[-1]) + 1]
-    progress.torn = done.pop() if done[-1].compound and trace.reached <= done[-1].last_line else None
-    ours = trace.plan.write_lines or WriteLines(0, 0, 0)
+    progress.interrupted = done.pop() if done[-1].compound and trace.reached <= done[-1].last_line else None
     for statement in done:
-        if ours.first <= statement.first_line <= ours.last:
-            continue
-        follows_write = progress.written or (trace.written and statement.first_line > ours.last)
-        (progress.after if follows_write else progress.before).append(statement)
-    following = statements[len(done) :]
-    progress.swapping = bool(following) and following[0].first_line == ours.write and _is_rename(following[0])
+        phase = trace.plan.phase_at(statement.first_line)
+        if phase in (Phase.BEFORE, Phase.AFTER):
+            follows_write = progress.written or (trace.written and phase is Phase.AFTER)
+            (progress.after if follows_write else progress.before).append(statement)
+    progress.swapping = trace.awaits_rename
     progress.written |= trace.written
 
 
 def remainder(done: list[Statement], script: list[Statement], earlier: list[Statement]) -> list[Statement] | None:
-    """What is left of `script`, after the definitions that it needs. None where it cannot run on its own.
+    """Return the rest of `script`, after the definitions that it needs, or None if it cannot run on its own.
 
     `earlier` came before `script` and is not sent again either.
     """
@@ -110,7 +119,7 @@ def remainder(done: list[Statement], script: list[Statement], earlier: list[Stat
 
 
 def _covered(done: list[Statement], script: list[Statement]) -> int | None:
-    """How many statements of the script are done. None if it has been edited so that this cannot be told."""
+    """Return how many statements of the script are done, or None if an edit makes that impossible to tell."""
     waiting = [statement for statement in done if statement.persists]
     count = 0
     while waiting:
@@ -124,12 +133,8 @@ def _covered(done: list[Statement], script: list[Statement]) -> int | None:
     return count
 
 
-def _is_rename(statement: Statement) -> bool:
-    return statement.tokens[0].word == "ALTER"
-
-
 def _local_state(skipped: list[Statement]) -> tuple[list[Statement], set[str]]:
-    """The definitions that give the same again, and the names whose values ended with the job."""
+    """Return the definitions that can be repeated, and the names whose values ended with the job."""
     constants: list[Statement] = []
     defined: set[str] = set()
     lost = {"@@row_count"}

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from airflow_sqlx.graph.model import Script
-from airflow_sqlx.planning.plan import PlanError, WriteLines
+from airflow_sqlx.planning.plan import Phase, PlanError, Step
 from airflow_sqlx.sql.statements import Effect, Splitter, Statement, split
 from airflow_sqlx.sql.tokens import closed, lines
 
@@ -12,7 +12,7 @@ _CLOSE_SCOPE = "END; -- of the block opened for DECLARE"
 
 
 class Parts(Struct, frozen=True):
-    """The user's SQL for one relation."""
+    """The user's SQL for one table or view, split into statements."""
 
     before: list[Statement]
     query: Statement
@@ -20,17 +20,19 @@ class Parts(Struct, frozen=True):
 
 
 class Write(Struct, frozen=True):
-    """The statements that we generate around the user's query."""
+    """The statements that we generate around the user's query, by phase."""
 
-    statement: str
+    statement: str = ""
     prepare: tuple[str, ...] = ()
+    check: tuple[str, ...] = ()
+    publish: tuple[str, ...] = ()
     tidy: tuple[str, ...] = ()
-    # Whether `prepare` and `statement` may stand in a transaction.
+    # Whether everything before `tidy` may stand in a transaction.
     transactional: bool = False
 
 
 def parts_of(script: Script) -> Parts:
-    """Statements that follow the query in its file run after it, as they do in Dataform."""
+    """Split a table's SQL. Statements that follow the query in its file run after it, as they do in Dataform."""
     splitter = Splitter()
     before = splitter.split(script.pre_operations)
     body = splitter.split([script.query])
@@ -39,36 +41,41 @@ def parts_of(script: Script) -> Parts:
     return Parts(before, body[0], body[1:] + splitter.split(script.post_operations))
 
 
-def assemble(before: list[Statement], write: Write | None, after: list[Statement]) -> tuple[str, WriteLines | None]:
+def assemble(before: list[Statement], write: Write | None, after: list[Statement]) -> tuple[str, tuple[Step, ...]]:
+    """Return the script that runs `write` between the user's statements, and its steps."""
     script = _ScriptBuilder()
     start = _transaction_start(before) if write and write.transactional else None
     for index, statement in enumerate(before):
         if index == start:
-            script.add("BEGIN TRANSACTION")
-        script.add_written(statement)
-    write_lines = _add_write(script, write, commit=start is not None) if write else None
+            script.add(Phase.BEFORE, "BEGIN TRANSACTION")
+        script.add_users(Phase.BEFORE, statement)
+    if write:
+        _add_write(script, write, commit=start is not None)
     for statement in after:
-        script.add_written(statement)
-    return script.finish(), write_lines
+        script.add_users(Phase.AFTER, statement)
+    return script.finish(), tuple(script.steps)
 
 
 def disassemble(sql: str) -> list[Statement]:
-    """The statements of an assembled script, at their lines in it."""
+    """Return the statements of an assembled script, with their lines in it."""
     return split(sql.replace(_OPEN_SCOPE, "").replace(_CLOSE_SCOPE, ""))
 
 
-def _add_write(script: "_ScriptBuilder", write: Write, *, commit: bool) -> WriteLines:
-    first = script.line
-    for text in write.prepare:
-        script.add(text, declares=text.startswith("DECLARE"))
-    write_line = script.line
-    for text in (write.statement, *(["COMMIT TRANSACTION"] if commit else []), *write.tidy):
-        script.add(text)
-    return WriteLines(first, write_line, script.line - 1)
+def _add_write(script: "_ScriptBuilder", write: Write, *, commit: bool) -> None:
+    phases = {
+        Phase.PREPARE: write.prepare,
+        Phase.WRITE: (write.statement,) if write.statement else (),
+        Phase.CHECK: write.check,
+        Phase.PUBLISH: write.publish,
+        Phase.TIDY: ("COMMIT TRANSACTION", *write.tidy) if commit else write.tidy,
+    }
+    for phase, texts in phases.items():
+        for text in texts:
+            script.add(phase, text, declares=text.startswith("DECLARE"))
 
 
 def _transaction_start(before: list[Statement]) -> int | None:
-    """The first pre-operation that changes rows and from which on BigQuery allows a transaction."""
+    """Return the index of the first pre-operation that changes rows and may share a transaction with the write."""
     if any(Effect.TRANSACTION in statement.effects for statement in before):
         return None
     start = None
@@ -84,19 +91,23 @@ def _transaction_start(before: list[Statement]) -> int | None:
 
 class _ScriptBuilder:
     def __init__(self) -> None:
-        self.line = 1
+        self.steps: list[Step] = []
+        self._line = 1
         self._chunks: list[str] = []
         self._may_declare = True
         self._scopes = 0
 
-    def add_written(self, statement: Statement) -> None:
-        self.add(statement.text, declares=statement.tokens[0].word == "DECLARE")
+    def add_users(self, phase: Phase, statement: Statement) -> None:
+        self.add(phase, statement.text, declares=statement.tokens[0].word == "DECLARE")
 
-    def add(self, text: str, *, declares: bool = False) -> None:
+    def add(self, phase: Phase, text: str, *, declares: bool = False) -> None:
         if declares and not self._may_declare:
             self._scopes += 1
             self._append(_OPEN_SCOPE)
         self._may_declare = declares
+        # Steps must fit in a job's label, so only those that can change the table are listed one by one.
+        if phase in (Phase.CHECK, Phase.PUBLISH) or not self.steps or self.steps[-1].phase is not phase:
+            self.steps.append(Step(phase, self._line))
         self._append(closed(text) + ";")
 
     def finish(self) -> str:
@@ -104,4 +115,4 @@ class _ScriptBuilder:
 
     def _append(self, chunk: str) -> None:
         self._chunks.append(chunk)
-        self.line += len(lines(chunk))
+        self._line += len(lines(chunk))

@@ -19,12 +19,14 @@ _OLD_ALIASES = {"T": "DATAFORM_DEST", "S": "DATAFORM_SOURCE"}
 
 
 def new_rows(incremental: Incremental, query: str) -> str:
+    """Return the query with `incremental_where` applied."""
     if not tokenize(incremental.where):
         return query
     return f"SELECT * FROM (\n{query}\n) AS subquery\nWHERE {incremental.where.strip()}"
 
 
 def write_incrementally(table: Table, incremental: Incremental, state: TableState, fit: Fitting) -> Write:
+    """Return the statements of the table's strategy."""
     if incremental.strategy == "append":
         write = Write(render("insert", target=table.target, columns=fit.columns, query=fit.query))
     elif incremental.strategy == "merge":
@@ -38,12 +40,13 @@ def write_incrementally(table: Table, incremental: Incremental, state: TableStat
     return replace(write, tidy=tidy + write.tidy, transactional=not iceberg)
 
 
-def hold(query: str) -> str:
+def stage_new_rows(query: str) -> str:
+    """Return the statement that runs the query into a temporary table."""
     return f"CREATE TEMP TABLE {NEW_ROWS} AS\n{query}"
 
 
 def overwrite(target: Target, source: str, columns: list[str], conditions: list[str]) -> str:
-    """One atomic statement that deletes the rows that meet the conditions and inserts the source's."""
+    """Return one atomic statement that deletes the rows that meet the conditions and inserts the source's."""
     return render("overwrite", target=target, source=source, columns=columns, conditions=conditions)
 
 
@@ -62,7 +65,7 @@ def _overwrite_partitions(table: Table, incremental: Incremental, state: TableSt
         actual := table_layout.partition_expression(state)
     ):
         expressions.append(actual)
-    prepare, conditions = [hold(fit.query)], []
+    prepare, conditions = [stage_new_rows(fit.query)], []
     for number, partition in enumerate(expressions, start=1):
         # BigQuery prunes partitions by a variable, but not by a subquery.
         found, null_found = f"sqlx_partitions_{number}", f"sqlx_null_partition_{number}"
@@ -75,7 +78,7 @@ def _overwrite_partitions(table: Table, incremental: Incremental, state: TableSt
 
 
 def _limits(incremental: Incremental, state: TableState) -> list[str]:
-    """The conditions on the rows of the table that a merge may touch."""
+    """Return the conditions on the rows of the table that a merge may touch."""
     limits = [enclose(predicate) for predicate in incremental.predicates if tokenize(predicate)]
     if tokenize(incremental.update_partition_filter):
         return [enclose(_of_destination(incremental.update_partition_filter, state)), *limits]
@@ -83,7 +86,7 @@ def _limits(incremental: Incremental, state: TableState) -> list[str]:
 
 
 def _of_destination(condition: str, state: TableState) -> str:
-    """The condition as written, with the table's alias put before each of the table's columns outside subqueries."""
+    """Return the condition with the table's alias before each of the table's columns outside subqueries."""
     from sqlglot import exp, parse_one
     from sqlglot.errors import SqlglotError
 

@@ -1,4 +1,4 @@
-"""Says in words what a selection will do, ahead of any look at the warehouse."""
+"""Says in words what a selection will do, without looking at the warehouse."""
 
 from typing import Literal
 
@@ -22,17 +22,18 @@ _HEADINGS: dict[Effect, str] = {
 
 
 def effect_of(node: Node, step: Step) -> Effect:
+    """Return what a run will do to a selected action."""
     if node.disabled:
         return "disabled"
     if node.kind != "incremental":
         return _EFFECTS.get(node.kind, "replace")
     if not step.refresh:
         return "incremental"
-    return "protected" if node.protected else "rebuild"
+    return "rebuild" if node.can_be_rebuilt else "protected"
 
 
 def describe(outline: Outline, steps: dict[str, Step]) -> list[str]:
-    """The lines of a run's listing, with what destroys rows first."""
+    """Return the lines of a run's listing, with what destroys rows first."""
     entries: dict[Effect, list[str]] = {effect: [] for effect in _HEADINGS}
     for node_id in filter(steps.__contains__, in_order(outline)):
         node, step = outline[node_id], steps[node_id]

@@ -3,31 +3,30 @@
 import re
 
 from airflow_sqlx.planning.modes import Runnable
-from airflow_sqlx.planning.plan import Mode, Plan
-from airflow_sqlx.warehouse.jobs import Request
-from airflow_sqlx.warehouse.lookups import Refused
+from airflow_sqlx.planning.plan import Mode, Phase, Plan
+from airflow_sqlx.warehouse.jobs import Jobs, Request
+from airflow_sqlx.warehouse.lookups import SqlRefused
 from airflow_sqlx.warehouse.rest import ApiError
-from airflow_sqlx.warehouse.site import Site
+from airflow_sqlx.warehouse.tables import TargetTable
 
 
-def dry_run(action: Runnable, plan: Plan, site: Site) -> str:
-    """What BigQuery made of the SQL, in words."""
-    sql = plan.probe_sql if plan.probe_sql and _stops_before_query(plan, site) else plan.sql
+def dry_run(action: Runnable, plan: Plan, table: TargetTable, jobs: Jobs) -> str:
+    """Have BigQuery validate the plan's SQL, and return its verdict in words."""
+    sql = plan.probe_sql if plan.probe_sql and _stops_before_query(plan, table) else plan.sql
     if not sql:
         return "there is nothing to validate"
     try:
-        site.jobs.dry_run(Request(sql, reservation=action.reservation), site.location)
+        jobs.dry_run(Request(sql, reservation=action.reservation), table.location)
     except ApiError as error:
         if _made_by_a_real_run(action, error.message):
             return f"not validated, since it needs what a real run would make first ({error.message})"
-        raise Refused.if_about_sql(error, sql) from error
-    return "BigQuery found no fault in a dry run"
+        raise SqlRefused.if_about_sql(error, sql) from error
+    return "BigQuery found no error in a dry run"
 
 
-def _stops_before_query(plan: Plan, site: Site) -> bool:
-    """A dry run ends at a script's first DDL, and fails at a dataset or a column that a real run would add."""
-    prepares = plan.write_lines is not None and plan.write_lines.first != plan.write_lines.write
-    return prepares or plan.mode is Mode.ASSERTION or plan.schema is not None or site.lacks_dataset
+def _stops_before_query(plan: Plan, table: TargetTable) -> bool:
+    """Return whether a dry run would miss the query: it ends at the first DDL, and adds no dataset or column."""
+    return plan.has(Phase.PREPARE) or plan.mode is Mode.ASSERTION or plan.schema is not None or table.lacks_dataset
 
 
 def _made_by_a_real_run(action: Runnable, message: str) -> bool:

@@ -1,11 +1,11 @@
-"""How running an action ends when it does not end in a report."""
+"""The exceptions that running an action can raise."""
 
 from airflow_sqlx.errors import SqlxError
 from airflow_sqlx.warehouse.report import JobReference, Report
 
 
 class ActionFailed(SqlxError):
-    """`retryable` says whether another try can succeed with nothing changed. Another try is always harmless."""
+    """An action failed. `retryable` says whether another try can succeed with nothing changed."""
 
     def __init__(self, message: str, *, retryable: bool = False, report: Report | None = None) -> None:
         super().__init__(message)

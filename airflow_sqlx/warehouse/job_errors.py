@@ -1,4 +1,4 @@
-"""What a failure means for a retry, and how it is put to the user."""
+"""Classifies a job's errors for retrying, and words them for the user."""
 
 import re
 import shlex
@@ -15,26 +15,27 @@ _TRANSIENT = (*TRANSIENT_REASONS, "jobBackendError", "jobInternalError", "jobRat
 _TRANSIENT_MESSAGE = re.compile(
     r"due to concurrent update|Could not serialize access|Exceeded rate limits|Retrying (?:the job )?may solve"
 )
-_PASSING = ("stopped", "timeout", "quotaExceeded")
+_MAY_PASS_LATER = ("stopped", "timeout", "quotaExceeded")
 _UNKNOWN_NAME = re.compile(r"(?:Unrecognized name: |Not found: (?:Table|Dataset) \S+:)([\w.-]+)")
 
 
 def is_transient(error: JobError) -> bool:
-    """Whether the same job may succeed in a moment."""
+    """Return whether the same job may succeed in a moment."""
     return error.reason in _TRANSIENT or _TRANSIENT_MESSAGE.search(error.message) is not None
 
 
 def is_retryable(error: JobError) -> bool:
-    """Whether the same job may succeed some time later."""
-    return is_transient(error) or error.reason in _PASSING
+    """Return whether the same job may succeed some time later."""
+    return is_transient(error) or error.reason in _MAY_PASS_LATER
 
 
 def about(action: BaseAction, text: str) -> str:
+    """Return a message that starts with the action's file and target."""
     return f"{action.file}: {action.target}: {text}"
 
 
 def with_failing_line(error: JobError, sql: str, statement_line: int = 0) -> str:
-    """BigQuery's message and the line that it is about: failing that, the first line of the statement that failed."""
+    """Return BigQuery's message with the line that it names, or else the failed statement's first line."""
     message, script = error.message, lines(sql)
     number = error.line or statement_line
     if not error.line and (name := _UNKNOWN_NAME.search(message)):
@@ -45,12 +46,13 @@ def with_failing_line(error: JobError, sql: str, statement_line: int = 0) -> str
     return f"{message}\nLine {number} of the SQL that was sent:\n    {script[number - 1].strip()}"
 
 
-def committed_and_way_on(action: BaseAction, identity: RunIdentity, progress: Progress, *, stuck: bool) -> str:
+def describe_half_done(action: BaseAction, identity: RunIdentity, progress: Progress, *, stuck: bool) -> str:
+    """Return what a failed script committed, and how the user can go on."""
     again = f"clear the task (on the command line, run again with --run-id {shlex.quote(identity.run_id)})"
     committed = f"These statements have committed:{progress.describe()}\n"
     if not stuck:
-        return f"{committed}To go on without doing any of that twice, mend the cause and {again}."
-    if progress.torn_for_good:
+        return f"{committed}To go on without doing any of that twice, fix the cause and {again}."
+    if progress.stuck_in_block:
         obstacle = "It stopped inside a block or a call, so the rest cannot be sent alone."
         ways = []
     else:

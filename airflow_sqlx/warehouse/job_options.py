@@ -1,4 +1,4 @@
-"""What a caller tells the warehouse about its jobs. Light to import, because parsing a DAG needs it."""
+"""The settings and the identity of a run's jobs. Light to import, because parsing a DAG needs it."""
 
 from typing import Literal
 

@@ -22,6 +22,8 @@ _LOCATION_IN_CONFLICT = re.compile(r"Already Exists: Job \S+:([\w-]+)\.")
 
 
 class Request(Struct, frozen=True):
+    """The SQL of a job, and the settings that differ from job to job."""
+
     sql: str
     labels: dict[str, str] = {}
     # An action's own, which wins over the run's.
@@ -39,8 +41,11 @@ class JobIdTaken(Exception):
 
 
 class Jobs:
+    """BigQuery's job calls, with a run's job options applied. It tracks its running jobs, to cancel them."""
+
     def __init__(self, api: Api, options: JobOptions, default_project: str) -> None:
         self.project = options.billing_project or default_project
+        self.backoff = api.backoff
         self._api = api
         self._options = options
         self._default_project = default_project
@@ -52,6 +57,7 @@ class Jobs:
         return self._api.call("GET", _path(job, "jobs"), Job, location=job.location)
 
     def find(self, job: JobReference) -> Job | None:
+        """Return the job, or None if BigQuery has none with this id."""
         try:
             return self.get(job)
         except ApiError as error:
@@ -60,7 +66,7 @@ class Jobs:
             raise
 
     def send(self, reference: JobReference, request: Request) -> Job:
-        """A reply that is lost is made up for by sending again: BigQuery takes each id once."""
+        """Send a job under this id, or raise JobIdTaken. Resending after a lost reply is safe: an id is used once."""
         if self._cancelled:
             raise ActionFailed("Cancelled before the job was sent.", retryable=True)
         sender = uuid.uuid4().hex[:16]
@@ -84,6 +90,7 @@ class Jobs:
         return self._insert(JobReference(self.project, location, ""), self._configuration(request) | {"dryRun": True})
 
     def wait(self, job: Job) -> Job:
+        """Return the job once it has ended, in success or failure."""
         polls = 0
         while not self._track(job).done:
             # This returns when the job ends. Its errors may be the job's or the call's; the job itself says which.
@@ -100,7 +107,7 @@ class Jobs:
         return self._api.call("GET", _path(job.reference, "queries"), Results, location=job.reference.location)
 
     def children(self, job: Job) -> list[Job]:
-        """The jobs of a script's statements."""
+        """Return the jobs of a script's statements."""
         url = path("projects", job.reference.project, "jobs")
         children: list[Job] = []
         token = None
@@ -111,7 +118,7 @@ class Jobs:
                 return children
 
     def cancel(self, job: JobReference) -> None:
-        """Only a request: the job may still commit. A later try finds out how it ended."""
+        """Ask BigQuery to cancel the job. It may still commit, and a later try finds out how it ended."""
         try:
             # A task that is being killed has little time.
             self._api.with_tries(3).call("POST", _path(job, "jobs", "cancel"), object, location=job.location)
@@ -134,7 +141,7 @@ class Jobs:
         return job
 
     def _find_conflicting(self, reference: JobReference, conflict: ApiError) -> Job:
-        """Where no location is set, only the conflict's message tells in which one to look."""
+        """Return the job that has taken the id. With no location set, only the error says where to look."""
         if not reference.location and (match := _LOCATION_IN_CONFLICT.search(conflict.message)):
             reference = replace(reference, location=match[1])
         for failures in range(1, self._api.backoff.tries):

@@ -9,15 +9,15 @@ from airflow_sqlx.planning.probe import Probe
 from airflow_sqlx.planning.table_state import TableState
 from airflow_sqlx.warehouse.job_errors import is_retryable
 from airflow_sqlx.warehouse.job_resource import JobError
-from airflow_sqlx.warehouse.jobs import Request
+from airflow_sqlx.warehouse.jobs import Jobs, Request
 from airflow_sqlx.warehouse.rest import ApiError
-from airflow_sqlx.warehouse.site import Site
+from airflow_sqlx.warehouse.tables import Tables
 
 log = logging.getLogger(__name__)
 
 
-class Refused(Exception):
-    """BigQuery found fault with SQL that left no job of the task's own behind."""
+class SqlRefused(Exception):
+    """BigQuery rejected SQL without leaving a job in the task's ledger."""
 
     def __init__(self, error: JobError, sql: str) -> None:
         self.error = error
@@ -25,18 +25,24 @@ class Refused(Exception):
 
     @classmethod
     def if_about_sql(cls, error: ApiError, sql: str) -> Exception:
+        """Return the error as a refusal of the SQL, unless it is about the call."""
         if error.status not in (400, 404, 409):
             return error
         return cls(JobError(reason=error.reason, message=error.message), sql)
 
 
-class WarehouseFacts:
-    """Without `make_request` it sends no job, and so cannot learn the columns of a query that has pre-operations."""
+class WarehouseLookups:
+    """Looks up what planning asks for.
 
-    def __init__(self, site: Site, make_request: Callable[[str], Request] | None = None) -> None:
-        self._tables = site.tables
-        self._jobs = site.jobs
-        self._location = site.location
+    Without `make_request` it sends no job, and so cannot learn the columns of a query that has pre-operations.
+    """
+
+    def __init__(
+        self, tables: Tables, jobs: Jobs, location: str, make_request: Callable[[str], Request] | None = None
+    ) -> None:
+        self._tables = tables
+        self._jobs = jobs
+        self._location = location
         self._make_request = make_request
 
     def table(self, target: Target) -> TableState | None:
@@ -48,7 +54,7 @@ class WarehouseFacts:
     def columns(self, probe: Probe, *, essential: bool = True) -> Fields | None:
         try:
             return self._run(probe) or None
-        except Refused as refusal:
+        except SqlRefused as refusal:
             previewing_too_early = self._make_request is None and refusal.error.reason == "notFound"
             if is_retryable(refusal.error) or (essential and not previewing_too_early):
                 raise
@@ -64,7 +70,7 @@ class WarehouseFacts:
                 return None
             job = self._jobs.run(request, self._location)
         except ApiError as error:
-            raise Refused.if_about_sql(error, probe.sql) from error
+            raise SqlRefused.if_about_sql(error, probe.sql) from error
         if job.error:
-            raise Refused(job.error, probe.sql)
+            raise SqlRefused(job.error, probe.sql)
         return self._jobs.results(job).schema.fields

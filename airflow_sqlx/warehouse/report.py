@@ -1,6 +1,8 @@
-"""What running an action came to. Plain data, so that it can be stored and sent between processes."""
+"""The result of running an action. Plain data, so that it can be stored and sent between processes."""
 
-from msgspec import Struct
+from typing import Any
+
+from msgspec import Struct, json
 
 from airflow_sqlx.graph.model import Target
 from airflow_sqlx.planning.plan import Mode
@@ -15,14 +17,16 @@ class JobReference(Struct, frozen=True):
         return f"{self.project}:{self.location}.{self.id}" if self.location else f"{self.project}:{self.id}"
 
 
-class Receipt(Struct, frozen=True):
-    """The job that tells later tries that a success has been recorded."""
+class SuccessMarker(Struct, frozen=True):
+    """An empty job that tells later tries that Airflow has recorded a success."""
 
     job: JobReference
     labels: dict[str, str]
 
 
 class Report(Struct, frozen=True, kw_only=True):
+    """How an action was written and why, with the figures of its job."""
+
     # With its project filled in.
     target: Target
     mode: Mode
@@ -36,5 +40,11 @@ class Report(Struct, frozen=True, kw_only=True):
     job: JobReference | None = None
     # Set for an assertion that ran.
     failing_rows: int | None = None
-    # What `acknowledge` sends. None where repeating the action is harmless.
-    receipt: Receipt | None = None
+    # None where repeating the action is harmless.
+    success_marker: SuccessMarker | None = None
+
+    def as_dict(self) -> dict[str, Any]:
+        """Return the fields that users see, as JSON's types."""
+        fields: dict[str, Any] = json.decode(json.encode(self))
+        del fields["success_marker"]
+        return fields

@@ -1,20 +1,23 @@
-"""Calls to BigQuery's REST API, through the client's own connection, with backoff on what is transient.
+"""Calls BigQuery's REST API, with backoff on transient errors.
 
-The client's helpers poll and retry by rules of their own, which cost calls and hide a job's failure among the API's,
-and it has none for row access policies.
+Google's client polls and retries by rules of its own, which cost calls and hide a job's failure among the API's, and it
+has no call for row access policies.
 """
 
 import logging
 import random
 import time
+from copy import copy
 from typing import Any, TypeVar
 from urllib.parse import quote
 
 import msgspec
-from google.api_core.exceptions import GoogleAPICallError
 from google.auth.exceptions import GoogleAuthError, TransportError
-from google.cloud.bigquery import Client
-from requests import RequestException
+from google.auth.transport.requests import AuthorizedSession
+from requests import RequestException, Response
+
+from airflow_sqlx import __version__
+from airflow_sqlx.warehouse.account import Account
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -49,20 +52,26 @@ class ApiError(Exception):
 
     @property
     def not_found(self) -> bool:
-        """BigQuery's own word that the thing does not exist, and not a 404 from something on the way."""
+        """Whether BigQuery itself said that the thing does not exist. A proxy's 404 does not count."""
         return self.status == 404 and self.reason == "notFound"
 
 
 def path(*parts: str) -> str:
+    """Return a URL path with each part escaped."""
     return "".join("/" + quote(part, safe=":") for part in parts)
 
 
 class Api:
-    def __init__(self, client: Client, backoff: Backoff) -> None:
+    """An authorized HTTP session with BigQuery."""
+
+    def __init__(self, account: Account, backoff: Backoff) -> None:
         self.backoff = backoff
-        self._client = client
+        self.session = AuthorizedSession(account.credentials)
+        self.session.headers["User-Agent"] = f"airflow-sqlx/{__version__}"
+        self._base_url = f"{account.endpoint.rstrip('/')}/bigquery/v2"
 
     def call(self, method: str, url: str, reply: type[T], *, body: object = None, etag: str = "", **query: object) -> T:
+        """Make a call, and return its reply decoded as `reply`. Raise ApiError once the tries are used up."""
         failures = 0
         while True:
             try:
@@ -75,22 +84,36 @@ class Api:
                 self.backoff.pause(failures)
 
     def with_tries(self, tries: int) -> "Api":
-        return Api(self._client, Backoff(self.backoff.first_seconds, tries))
+        """Return the same session with another limit on tries."""
+        api = copy(self)
+        api.backoff = Backoff(self.backoff.first_seconds, tries)
+        return api
 
     def _send(self, method: str, url: str, body: object, etag: str, query: dict[str, object]) -> Any:
         try:
-            return self._client._connection.api_request(
+            response = self.session.request(
                 method,
-                url,
-                query_params={name: value for name, value in query.items() if value not in ("", None)},
-                data=body,
+                self._base_url + url,
+                params={name: value for name, value in query.items() if value not in ("", None)},
+                json=body,
                 headers={"If-Match": etag} if etag else None,
                 timeout=_REQUEST_TIMEOUT_SECONDS,
             )
-        except GoogleAPICallError as error:
-            detail: dict[str, str] = next(iter(error.errors), {})
-            raise ApiError(error.code or 0, detail.get("reason", ""), detail.get("message") or error.message) from error
+            if not response.ok:
+                raise _error_of(response)
+            return response.json() if response.content else {}
         except (RequestException, ConnectionError, TransportError) as error:
             raise ApiError(0, "", f"no reply from BigQuery: {error}") from error
         except GoogleAuthError as error:
             raise ApiError(401, "", f"cannot sign in to Google: {error}") from error
+
+
+def _error_of(response: Response) -> ApiError:
+    try:
+        error = response.json()["error"]
+        detail = error | next(iter(error.get("errors", ())), {})
+    except (ValueError, LookupError, TypeError, AttributeError):
+        # The reply is from something on the way, such as a proxy.
+        detail = {}
+    message = detail.get("message") or f"{response.status_code} {response.reason}"
+    return ApiError(response.status_code, detail.get("reason", ""), message)

@@ -1,12 +1,11 @@
-"""The warehouse as the provider and the command line see it."""
+"""The entry point for planning, validating and running actions on BigQuery."""
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from hashlib import sha256
 from typing import Any, cast
 
-from google.api_core.exceptions import GoogleAPIError
-from google.cloud.bigquery import Client, QueryJob
 from msgspec.structs import replace
 
 from airflow_sqlx.graph.model import Action, Assertion, Target
@@ -14,53 +13,60 @@ from airflow_sqlx.planning.modes import Runnable, runnable
 from airflow_sqlx.planning.plan import Cause, Mode, Plan, PlanError
 from airflow_sqlx.planning.planner import plan_action
 from airflow_sqlx.warehouse import job_errors
-from airflow_sqlx.warehouse.attempt import Attempt, Call
+from airflow_sqlx.warehouse.account import Account
+from airflow_sqlx.warehouse.action_run import ActionRun, TryOptions
 from airflow_sqlx.warehouse.dry_run import dry_run
 from airflow_sqlx.warehouse.errors import ActionFailed
+from airflow_sqlx.warehouse.job_labels import read_backfill_id, read_plan
 from airflow_sqlx.warehouse.job_options import JobOptions, RunIdentity
-from airflow_sqlx.warehouse.jobs import Jobs, Request
-from airflow_sqlx.warehouse.ledger import Ledger, send_receipt
-from airflow_sqlx.warehouse.lookups import Refused, WarehouseFacts
+from airflow_sqlx.warehouse.jobs import JobIdTaken, Jobs, Request
+from airflow_sqlx.warehouse.ledger import JobLedger, send_success_marker
+from airflow_sqlx.warehouse.lookups import SqlRefused, WarehouseLookups
 from airflow_sqlx.warehouse.report import JobReference, Report
 from airflow_sqlx.warehouse.rest import Api, ApiError, Backoff
-from airflow_sqlx.warehouse.site import Site
-from airflow_sqlx.warehouse.tables import Tables
+from airflow_sqlx.warehouse.tables import Tables, TargetTable
 
 log = logging.getLogger(__name__)
 
-_PATIENT = Backoff()
+_DEFAULT_BACKOFF = Backoff()
 _DISABLED = Plan(cause=Cause.DISABLED)
 
 
 class Warehouse:
-    """Safe to share between threads. Whatever goes wrong with an action is raised as `ActionFailed`."""
+    """A session with BigQuery in which actions are planned, validated and run.
 
-    def __init__(self, client: Client, options: JobOptions, backoff: Backoff = _PATIENT) -> None:
-        api = Api(client, backoff)
-        self._client = client
-        self._backoff = backoff
-        self._location = options.location or client.location or ""
-        self._tables = Tables(api)
-        self._jobs = Jobs(api, options, client.project)
+    It is safe to share between threads. Whatever goes wrong with an action is raised as `ActionFailed`.
+    """
+
+    def __init__(self, account: Account, options: JobOptions, backoff: Backoff = _DEFAULT_BACKOFF) -> None:
+        self.api = Api(account, backoff)
+        self._account = account
+        self._location = options.location or account.location
+        self._tables = Tables(self.api)
+        self._jobs = Jobs(self.api, options, account.project)
+
+    def close(self) -> None:
+        self.api.session.close()
 
     def plan(self, action: Action, *, refresh: bool) -> Plan:
-        """What a first try would send now. Nothing is written."""
+        """Return what a first try would send now. Nothing is written."""
         if action.disabled:
             return _DISABLED
         with self._explaining(action):
-            placed = self._placed(action)
-            return self._preview(placed, self._site(placed), refresh=refresh)
+            resolved = self._resolve(action)
+            return self._preview(resolved, self._target_table(resolved), refresh=refresh)
 
     def validate(self, action: Action, *, refresh: bool) -> Report:
+        """Have BigQuery check what a first try would send now. Nothing is written."""
         if action.disabled:
             return self._unwritten(action, _DISABLED)
         report = None
         with self._explaining(action, lambda: report):
-            placed = self._placed(action)
-            site = self._site(placed)
-            plan = self._preview(placed, site, refresh=refresh)
+            resolved = self._resolve(action)
+            table = self._target_table(resolved)
+            plan = self._preview(resolved, table, refresh=refresh)
             report = self._unwritten(action, plan)
-            return replace(report, reason=f"{plan.reason}; {dry_run(placed, plan, site)}")
+            return replace(report, reason=f"{plan.reason}; {dry_run(resolved, plan, table, self._jobs)}")
 
     def run(
         self,
@@ -81,32 +87,42 @@ class Warehouse:
             if on_plan:
                 on_plan(_DISABLED)
             return self._unwritten(action, _DISABLED)
-        call = Call(identity=identity, refresh=refresh, on_plan=on_plan, wait=wait, waited_for=waited_for)
-        attempt = None
-        with self._explaining(action, lambda: attempt.report if attempt else None):
-            placed = self._placed(action)
-            attempt = Attempt(placed, self._site(placed), call)
-            return attempt.run()
+        options = TryOptions(identity=identity, refresh=refresh, on_plan=on_plan, wait=wait, waited_for=waited_for)
+        action_run = None
+        with self._explaining(action, lambda: action_run.report if action_run else None):
+            resolved = self._resolve(action)
+            action_run = ActionRun(resolved, self._tables, self._jobs, self._location, options)
+            return action_run.run()
 
-    def acknowledge(self, report: Report) -> None:
-        """Call this once the success is recorded. Until then, another try takes the same result and writes nothing."""
-        if report.receipt:
+    def mark_success(self, report: Report) -> None:
+        """Send the report's success marker. Until then, another try takes the same result and writes nothing."""
+        if report.success_marker:
             with _calling(f"record the success of {report.target}"):
-                send_receipt(self._jobs, report.receipt)
+                send_success_marker(self._jobs, report.success_marker)
 
     def committed(self, action: Action, identity: RunIdentity) -> Mode | None:
-        """The mode in which the run, or its part in that backfill, wrote the table. A build counts before an append."""
+        """Return the mode in which the run wrote the table in its backfill. A build counts before an append."""
         if action.disabled:
             return None
         with self._explaining(action):
-            placed = self._placed(action)
-            ledger = Ledger(self._jobs, placed, identity, self._site(placed).location)
+            resolved = self._resolve(action)
+            ledger = JobLedger(self._jobs, resolved, identity, self._target_table(resolved).location)
             ledger.read()
-            if ledger.entries:
+            if ledger.jobs:
                 ledger.wait()
-            entries = [entry for entry in ledger.entries if identity.backfill_id in (None, entry.backfill_id)]
-            modes = [entry.plan.mode for entry in entries if ledger.wrote(entry)]
+            jobs = [job for job in ledger.jobs if identity.backfill_id in (None, read_backfill_id(job))]
+            modes = [read_plan(job).mode for job in jobs if ledger.wrote(job)]
         return min(modes, key=lambda mode: mode is Mode.INCREMENTAL, default=None)
+
+    def remember(self, key: str, value: str) -> str:
+        """Store a label's value under `key` in the job history, unless one is there. Return the one that is."""
+        job = JobReference(self._jobs.project, self._location, f"sqlx_note_{sha256(key.encode()).hexdigest()[:32]}")
+        with _calling(f"record the {key}"):
+            try:
+                self._jobs.send(job, Request("SELECT 1", {"sqlx_note": value}))
+            except JobIdTaken as taken:
+                return taken.job.configuration.labels["sqlx_note"]
+        return value
 
     def cancel(self) -> None:
         """Cancel the jobs in flight, and send no more. It may be called from a signal handler."""
@@ -120,32 +136,41 @@ class Warehouse:
             return self._jobs.get(job).done
 
     def query_rows(self, sql: str) -> tuple[list[str], list[tuple[Any, ...]]]:
-        """The names of a query's columns, and its rows."""
+        """Run a query, and return the names of its columns and its rows as Python values."""
+        from google.api_core.exceptions import GoogleAPIError
+        from google.cloud.bigquery import QueryJob
+
+        from airflow_sqlx.warehouse.client import client_for
+
         with _calling("run the query"):
             job = self._jobs.run(Request(sql), self._location)
         if job.error:
             raise ActionFailed(job_errors.with_failing_line(job.error, sql))
         reference = job.reference
         try:
-            rows = cast("QueryJob", self._client.get_job(reference.id, reference.project, reference.location)).result()
-            return [field.name for field in rows.schema], [tuple(row.values()) for row in rows]
+            with closing(client_for(self._account)) as client:
+                rows = cast(QueryJob, client.get_job(reference.id, reference.project, reference.location)).result()
+                return [field.name for field in rows.schema], [tuple(row.values()) for row in rows]
         except GoogleAPIError as error:
             raise ActionFailed(f"Could not read the query's rows: {error}", retryable=True) from error
 
-    def _preview(self, action: Runnable, site: Site, *, refresh: bool) -> Plan:
-        return plan_action(action, site.state, WarehouseFacts(site), refresh=refresh)
+    def _preview(self, action: Runnable, table: TargetTable, *, refresh: bool) -> Plan:
+        return plan_action(
+            action, table.state, WarehouseLookups(self._tables, self._jobs, table.location), refresh=refresh
+        )
 
-    def _site(self, action: Runnable) -> Site:
-        return Site(action, self._tables, self._jobs, self._backoff, self._location)
+    def _target_table(self, action: Runnable) -> TargetTable:
+        return TargetTable(action, self._tables, self._location)
 
-    def _placed(self, action: Action) -> Runnable:
-        placed = replace(runnable(action), target=self._in_project(action.target))
-        if isinstance(placed, Assertion) and placed.parent:
-            return replace(placed, parent=self._in_project(placed.parent))
-        return placed
+    def _resolve(self, action: Action) -> Runnable:
+        """Return the action with the account's project wherever it names none."""
+        resolved = replace(runnable(action), target=self._in_project(action.target))
+        if isinstance(resolved, Assertion) and resolved.parent:
+            return replace(resolved, parent=self._in_project(resolved.parent))
+        return resolved
 
     def _in_project(self, target: Target) -> Target:
-        return replace(target, project=target.project or self._client.project)
+        return replace(target, project=target.project or self._account.project)
 
     def _unwritten(self, action: Action, plan: Plan) -> Report:
         return Report(target=self._in_project(action.target), mode=plan.mode, reason=plan.reason, sql=plan.sql)
@@ -156,7 +181,7 @@ class Warehouse:
             yield
         except PlanError as error:
             raise ActionFailed(job_errors.about(action, str(error)), report=report()) from None
-        except Refused as refusal:
+        except SqlRefused as refusal:
             message = job_errors.about(action, job_errors.with_failing_line(refusal.error, refusal.sql))
             raise ActionFailed(message, retryable=job_errors.is_retryable(refusal.error), report=report()) from None
         except ApiError as error:

@@ -2,7 +2,8 @@
 
 import logging
 
-from airflow_sqlx.graph.model import Target
+from airflow_sqlx.graph.model import Operation, Target
+from airflow_sqlx.planning.modes import Runnable
 from airflow_sqlx.planning.table_state import Resource, TableState
 from airflow_sqlx.warehouse.rest import Api, ApiError, path
 
@@ -23,12 +24,14 @@ class _Policies(Resource, frozen=True):
 
 
 class Tables:
+    """BigQuery's table and dataset calls. It remembers which datasets its lookups found missing."""
+
     def __init__(self, api: Api) -> None:
         self._api = api
         self._missing_datasets: set[tuple[str, str]] = set()
 
     def get(self, target: Target) -> TableState | None:
-        """None only on a definite 404: taking any other error for one would replace a table that exists."""
+        """Return the table. None only on a definite 404: taking any other error for one would replace a table."""
         try:
             return self._api.call("GET", _path(target), TableState)
         except ApiError as error:
@@ -39,10 +42,11 @@ class Tables:
             return None
 
     def dataset_is_missing(self, target: Target) -> bool:
-        """As far as looking tables up has shown."""
+        """Return whether an earlier lookup found the dataset missing."""
         return (target.project, target.dataset) in self._missing_datasets
 
     def ask_if_dataset_is_missing(self, target: Target) -> bool:
+        """Look the dataset up, and return whether it is missing."""
         try:
             self._api.call("GET", path("projects", target.project, "datasets", target.dataset), object)
         except ApiError as error:
@@ -51,6 +55,7 @@ class Tables:
         return self.dataset_is_missing(target)
 
     def create_dataset(self, target: Target, location: str) -> None:
+        """Create the target's dataset, unless someone else just has."""
         body = {"datasetReference": {"projectId": target.project, "datasetId": target.dataset}}
         try:
             url = path("projects", target.project, "datasets")
@@ -62,9 +67,11 @@ class Tables:
         self._missing_datasets.discard((target.project, target.dataset))
 
     def patch(self, target: Target, state: TableState, changes: dict[str, object]) -> TableState:
+        """Change the table's metadata, provided that it is still as in `state`."""
         return self._api.call("PATCH", _path(target), TableState, body=changes, etag=state.etag)
 
     def delete(self, target: Target) -> None:
+        """Drop the table if it exists."""
         try:
             self._api.call("DELETE", _path(target), object)
         except ApiError as error:
@@ -72,7 +79,7 @@ class Tables:
                 raise
 
     def row_policies(self, target: Target) -> list[str]:
-        """The names of those that we are allowed to see."""
+        """Return the names of the row access policies that we are allowed to see."""
         names: list[str] = []
         token = None
         while True:
@@ -86,6 +93,51 @@ class Tables:
             names += [policy.row_access_policy_reference.policy_id for policy in page.row_access_policies]
             if not (token := page.next_page_token):
                 return names
+
+
+class TargetTable:
+    """The table that one action writes, as last looked up, with its dataset and the location for its jobs.
+
+    An operation without output has no table. It still has a dataset to create, if its SQL names that dataset.
+    """
+
+    def __init__(self, action: Runnable, tables: Tables, location: str) -> None:
+        self.state: TableState | None = None
+        self._tables = tables
+        self._target = action.target
+        self._has_table = not isinstance(action, Operation) or action.has_output
+        self._uses_dataset = self._has_table or _names_dataset(action)
+        self.look_up()
+        # With none, BigQuery finds the location from the SQL.
+        self.location = location or (self.state.location if self.state else "")
+
+    def look_up(self) -> None:
+        """Refresh `state`."""
+        if self._uses_dataset:
+            state = self._tables.get(self._target)
+            self.state = state if self._has_table else None
+
+    @property
+    def lacks_dataset(self) -> bool:
+        return self._uses_dataset and self._tables.dataset_is_missing(self._target)
+
+    def finds_dataset_missing(self) -> bool:
+        """Look the dataset up after a job has failed, because a table's 404 need not say what was not found."""
+        return self._uses_dataset and self.state is None and self._tables.ask_if_dataset_is_missing(self._target)
+
+    def create_missing_dataset(self) -> None:
+        if self.lacks_dataset:
+            self._tables.create_dataset(self._target, self.location)
+
+    def patch(self, changes: dict[str, object]) -> None:
+        """Change the metadata of the table, if it exists and there are any changes."""
+        if self.state and changes:
+            self.state = self._tables.patch(self._target, self.state, changes)
+
+
+def _names_dataset(action: Runnable) -> bool:
+    dataset = action.target.dataset
+    return bool(dataset) and isinstance(action, Operation) and any(dataset in str(sql) for sql in action.statements)
 
 
 def _path(target: Target, *rest: str) -> str:

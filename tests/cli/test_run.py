@@ -216,3 +216,25 @@ def test_a_terminal_gets_live_progress_and_none_of_the_projects_escapes(project)
     assert b"0 of 1 done" in shown
     assert rb"[/bold] :smile: \x1b]0;title\x07" in shown
     assert b"\x1b]" not in shown
+
+
+@pytest.mark.parametrize("own_id", [[], ["--run-id", "nightly"]])
+def test_the_same_run_id_keeps_the_run_s_date(cli, project, bigquery, dataset, own_id):
+    day = "date '${dataform.projectConfig.vars.day}' as day"
+    first = f'config {{type: "incremental"}} select {day}'
+    second = f'config {{type: "incremental", dependencies: ["a"]}} select {day}'
+    folder = project(a=first, b=f"{second}, typo", airflow_yaml='vars: {day: "{{ ds }}"}')
+    run_id = cli("run", folder, "--date", "2026-03-01", "--json", *own_id).json()["run_id"]
+    project(b=second)
+    other_date = cli("run", folder, "--run-id", run_id, "--date", "2026-03-02")
+    assert (other_date.code, "is for 2026-03-01" in other_date.err) == (2, True)
+    assert cli("run", folder, "--run-id", run_id).code == 0
+    both = f"select cast(day as string) from {dataset}.a union all select cast(day as string) from {dataset}.b"
+    assert rows(bigquery, both) == [("2026-03-01",)] * 2
+
+
+def test_an_operation_needs_no_dataset(cli, project, bigquery, dataset):
+    folder = project(make=f"create schema {dataset}; create table {dataset}.made as select 1 as n")
+    (folder / "workflow_settings.yaml").write_text("defaultProject: proj\n")
+    assert cli("run", folder).code == 0
+    assert rows(bigquery, f"select n from {dataset}.made") == [(1,)]

@@ -2,7 +2,7 @@ import pytest
 
 from airflow_sqlx.compiler.api import compile_project
 from airflow_sqlx.compiler.options import Overrides
-from airflow_sqlx.graph.outline import actions_by_id, in_order, outline_of, restrict
+from airflow_sqlx.graph.outline import actions_by_id, in_order, outline_of, restrict, with_assertion_policy
 from airflow_sqlx.graph.selection import Selection, SelectionError, select, select_across
 from airflow_sqlx.runs.listing import describe
 from tests.support.projects import write_project
@@ -19,7 +19,7 @@ CHECK = "ds_orders_assertions_rowConditions"
 
 def outline_from(folder, script, assertions="fail", **overrides):
     graph = compile_project(write_project(folder, {"definitions/all.js": script}), Overrides(**overrides))
-    return outline_of(actions_by_id(graph), assertions)
+    return with_assertion_policy(outline_of(actions_by_id(graph)), assertions)
 
 
 def short(ids):

@@ -199,3 +199,23 @@ print([name for name in sys.modules if name.startswith(heavy)])
 """
     done = subprocess.run([sys.executable, "-c", script, folder.project(SHOP).parent], capture_output=True, text=True)
     assert done.stdout.splitlines()[-1:] == ["[]"], done.stderr
+
+
+def test_a_dag_id_that_the_dags_list_lacks_is_refused(folder):
+    settings = "dags:\n- {dag_id: shop_dev, dataset_suffix: dev}\n- {dag_id: shop}"
+    folder.project({"t.sqlx": 'config { type: "table" } select 1 as n', "airflow.yaml": settings})
+    for dag_id, message in (('"shop-dev"', "Did you mean 'shop_dev'"), ("None", "compile differently")):
+        [error] = folder.parse(f"dag = SqlxDag({dag_id}, project_dir=PROJECT)").import_errors.values()
+        assert message in error
+
+
+def test_both_classes_name_and_describe_every_option():
+    from inspect import signature
+
+    from airflow_sqlx import SqlxDag, SqlxTaskGroup
+    from airflow_sqlx.config.dag_options import ProjectOptions
+
+    for public in (SqlxDag, SqlxTaskGroup):
+        for option in ProjectOptions.__struct_fields__:
+            assert option in signature(public.__init__).parameters
+            assert f":param {option}: " in public.__doc__

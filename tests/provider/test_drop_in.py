@@ -48,7 +48,7 @@ def test_a_fault_of_our_own_costs_only_one_project(folder, monkeypatch):
     def compile_only_good(path, *arguments, **options):
         return compile_project(path, *arguments, **options) if path.name == "good" else 1 / 0
 
-    monkeypatch.setattr("airflow_sqlx.provider.project.compile_project", compile_only_good)
+    monkeypatch.setattr("airflow_sqlx.runs.project.compile_project", compile_only_good)
     folder.project(GOOD, "unlucky")
     folder.project(GOOD, "good")
     dags = folder.parse().dags

@@ -8,7 +8,7 @@ import pytest
 
 from airflow_sqlx.config.dag_options import AirflowYaml
 from airflow_sqlx.config.provider_settings import Settings
-from airflow_sqlx.provider.dags.trigger_form import NAMES
+from airflow_sqlx.runs.parameters import NAMES
 from tests.provider.dags_folder import DagBag, FinishedRun
 from tests.support.manual import EXAMPLES, ROOT, examples
 from tests.support.warehouse import connect, rows

@@ -1,16 +1,18 @@
 """Runs the actions of a small SQLX project as Airflow would, through the strict proxy."""
 
 import uuid
+from functools import partial
 
 from msgspec.structs import replace
 
 from airflow_sqlx.compiler.api import compile_project
+from airflow_sqlx.warehouse.account import find_account
 from airflow_sqlx.warehouse.errors import ActionFailed
 from airflow_sqlx.warehouse.job_options import JobOptions, RunIdentity
 from airflow_sqlx.warehouse.rest import Backoff
 from airflow_sqlx.warehouse.session import Warehouse
 from tests.support.projects import write_project
-from tests.support.warehouse import connect, rows
+from tests.support.warehouse import rows
 
 QUICK = Backoff(first_seconds=0.001, tries=3)
 
@@ -33,11 +35,7 @@ class Project:
         self.options = JobOptions(location="US")
         self._folder = folder
         self._actions = {}
-        self._client = connect(proxy.url)
-        self._client._http.trust_env = False
         self._dies = None
-        self._send = self._client._connection.api_request
-        self._client._connection.api_request = self._send_unless_killed
 
     def define(self, **sources):
         files = {f"definitions/{name}.sqlx": self.placed(text) for name, text in sources.items()}
@@ -50,7 +48,12 @@ class Project:
         return self._actions[name]
 
     def warehouse(self, **options):
-        return Warehouse(self._client, replace(self.options, **options), QUICK)
+        account = find_account("proj", emulator_host=self.proxy.url)
+        warehouse = Warehouse(account, replace(self.options, **options), QUICK)
+        session = warehouse.api.session
+        session.trust_env = False
+        session.request = partial(self._send_unless_killed, session.request)
+        return warehouse
 
     def attempt(self, identity, name="t", *, refresh=False, **arguments):
         """One try of a task, in a new process, with no word to BigQuery of how it ended."""
@@ -73,7 +76,7 @@ class Project:
                 if retries < 0 or not getattr(error, "retryable", True):
                     raise
             else:
-                self.warehouse().acknowledge(report)
+                self.warehouse().mark_success(report)
                 return report
 
     def die(self, when):
@@ -103,13 +106,13 @@ class Project:
     def tables(self):
         return sorted(table.table_id for table in self.bigquery.list_tables(self.dataset))
 
-    def _send_unless_killed(self, method, path, **arguments):
-        sends_job = method == "POST" and "sqlx_cause" in (arguments["data"] or {}).get("configuration", {}).get(
+    def _send_unless_killed(self, send, method, path, **arguments):
+        sends_job = method == "POST" and "sqlx_cause" in (arguments["json"] or {}).get("configuration", {}).get(
             "labels", {}
         )
         if not (sends_job and self._dies):
-            return self._send(method, path, **arguments)
+            return send(method, path, **arguments)
         when, self._dies = self._dies, None
         if when != "before":
-            self._send(method, path, **arguments)
+            send(method, path, **arguments)
         raise Killed

@@ -115,11 +115,11 @@ def test_a_plain_table_needs_no_sql_parser(project, proxy, tmp_path):
 import sys
 from pathlib import Path
 from airflow_sqlx.compiler.api import compile_project
-from airflow_sqlx.warehouse.client import make_client
+from airflow_sqlx.warehouse.account import find_account
 from airflow_sqlx.warehouse.job_options import JobOptions, RunIdentity
 from airflow_sqlx.warehouse.session import Warehouse
 [table] = compile_project(Path({str(tmp_path)!r})).actions
-warehouse = Warehouse(make_client("proj", emulator_host={proxy.url!r}), JobOptions())
+warehouse = Warehouse(find_account("proj", emulator_host={proxy.url!r}), JobOptions())
 warehouse.run(table, RunIdentity(dag_id="d", run_id={project.dataset!r}), refresh=False)
 assert "sqlglot" not in sys.modules
 """

@@ -27,8 +27,8 @@ def test_a_retry_takes_the_result_and_a_clear_runs_again(project):
     retry = project.attempt(run, on_plan=plans.append)
     assert (retry.job, retry.wrote, retry.rows_written, project.ids()) == (first.job, True, 1, [1, 2])
     assert [plan.sql for plan in plans] == [first.sql]
-    project.warehouse().acknowledge(retry)
-    project.warehouse().acknowledge(retry)
+    project.warehouse().mark_success(retry)
+    project.warehouse().mark_success(retry)
     project.run(run)
     project.run(run)
     assert project.ids() == [1, 2, 3, 4]

@@ -53,7 +53,7 @@ def execute(args: Namespace) -> int:
 def _compile_and_print(args: Namespace) -> None:
     started = time.monotonic()
     try:
-        graph = _narrowed(load_project(args).graph, scope_from(args))
+        graph = _narrowed(load_project(args)[1].graph, scope_from(args))
     except CompileError as error:
         if args.json:
             say_json(errors_json(error))

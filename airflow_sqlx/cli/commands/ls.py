@@ -17,7 +17,8 @@ def add_arguments(parser: Parser) -> None:
 
 
 def execute(args: Namespace) -> int:
-    chosen = choose(load_project(args), scope_from(args))
+    _, compiled = load_project(args)
+    chosen = choose(compiled, scope_from(args))
     if args.json:
         say_json(msgspec.json.encode([_entry(chosen, action_id) for action_id in chosen.steps]))
     elif chosen.steps:

@@ -41,9 +41,9 @@ def add_arguments(parser: Parser) -> None:
 
 
 def execute(args: Namespace) -> int:
-    project = load_project(args, for_run=True)
-    chosen = choose(project, selection_from(args))
-    with connect(args, project) as warehouse, ThreadPoolExecutor(args.jobs) as pool:
+    project, compiled = load_project(args, for_run=True)
+    chosen = choose(compiled, selection_from(args))
+    with connect(args, project, compiled.graph.settings) as warehouse, ThreadPoolExecutor(args.jobs) as pool:
         entries = list(pool.map(partial(_plan, warehouse, chosen), chosen.steps))
     if args.json:
         say_json(msgspec.json.encode(entries))

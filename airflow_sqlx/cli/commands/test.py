@@ -25,18 +25,18 @@ def add_arguments(parser: Parser) -> None:
 
 def execute(args: Namespace) -> int:
     """Run the project's unit tests and print the results. Return 1 if any failed, else 0."""
-    project = load_project(args)
-    if not project.graph.tests:
+    project, compiled = load_project(args)
+    if not compiled.graph.tests:
         raise SqlxError('The project has no unit tests. One is a SQLX file with `type: "test"` in its config.')
-    with connect(args, project) as warehouse:
-        results = run_tests(warehouse, project.graph.tests, args.jobs)
+    with connect(args, project, compiled.graph.settings) as warehouse:
+        results = run_tests(warehouse, compiled.graph.tests, args.jobs)
     if args.json:
         entries = [{"name": r.test.name, "successful": not r.failures, "messages": r.failures} for r in results]
         say_json(msgspec.json.encode(entries))
     else:
         say(describe_results(results))
     if args.junit_xml:
-        _write_junit(args.junit_xml, project.folder.resolve().name, results)
+        _write_junit(args.junit_xml, project.directory.resolve().name, results)
     return 1 if any(result.failures for result in results) else 0
 
 

@@ -16,7 +16,8 @@ from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session, object_session
 
 from airflow_sqlx.provider.compat.run_conf import REFRESH_PARAMETERS, BackfillPlace, Stamp, read_stamp
-from airflow_sqlx.provider.dags.manifest import Manifest, manifests_in
+from airflow_sqlx.provider.compat.serialized_dag import manifests_in
+from airflow_sqlx.provider.dags.manifest import Manifest
 
 log = logging.getLogger(__name__)
 

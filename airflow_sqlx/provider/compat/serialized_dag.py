@@ -3,11 +3,12 @@
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
+import msgspec
 from airflow.models.serialized_dag import SerializedDagModel
 from airflow.serialization.serialized_objects import BaseSerialization
 from airflow.utils.session import create_session
 
-from airflow_sqlx.provider.dags.manifest import Manifest, manifests_in
+from airflow_sqlx.provider.dags.manifest import PLAN_TASK_TYPE, Manifest
 
 
 class DagContents(NamedTuple):
@@ -42,3 +43,12 @@ def read_latest_contents(dag_id: str, param_names: Collection[str]) -> DagConten
         tags=tuple(dag.get("tags", ())),
         doc_md=dag.get("doc_md") or "",
     )
+
+
+def manifests_in(serialized_dag: dict[str, Any]) -> list[Manifest]:
+    """Return the manifest of each project in the DAG. Reading the JSON spares us building every task."""
+    tasks = (task["__var"] for task in serialized_dag["dag"]["tasks"])
+    # Airflow stores `doc_json` whole, where it would cut a template field short.
+    return [
+        msgspec.json.decode(task["doc_json"], type=Manifest) for task in tasks if task["task_type"] == PLAN_TASK_TYPE
+    ]

@@ -1,30 +1,18 @@
-"""Lays a DAG author's Python arguments over `airflow.yaml`, and translates that file's keys into Airflow's."""
+"""Translates the keys of `airflow.yaml` into the arguments of Airflow's DAG."""
 
 from datetime import datetime
 from typing import Any
 
-import msgspec
 from airflow.sdk import Asset
 
-from airflow_sqlx.config.airflow_yaml import DagEntry, overlay
+from airflow_sqlx.config.airflow_yaml import DagEntry
 from airflow_sqlx.config.dag_options import DagOptions, ProjectOptions
-from airflow_sqlx.errors import SqlxError
 
 _OURS = frozenset(ProjectOptions.__struct_fields__)
 
 
-def apply_arguments(entry: DagEntry, arguments: dict[str, Any]) -> tuple[DagEntry, dict[str, Any]]:
-    """The entry with our arguments applied, and the remaining arguments, which are Airflow's."""
-    ours = {key: value for key, value in arguments.items() if key in _OURS or key == "timezone"}
-    try:
-        options = msgspec.convert(overlay(msgspec.structs.asdict(entry.options), ours), DagOptions, strict=False)
-    except msgspec.ValidationError as error:
-        raise SqlxError(f"Invalid argument: {error}") from None
-    lines = {key: line for key, line in entry.lines.items() if key not in ours}
-    return DagEntry(options, lines), {key: value for key, value in arguments.items() if key not in ours}
-
-
 def dag_arguments(entry: DagEntry) -> dict[str, Any]:
+    """Return the arguments of Airflow's DAG that the entry sets."""
     options = entry.options
     values = ((key, getattr(options, key)) for key in DagOptions.__struct_fields__ if key not in _OURS)
     arguments = {key: value for key, value in values if value is not None and key != "timezone"}

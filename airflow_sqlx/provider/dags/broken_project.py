@@ -8,8 +8,8 @@ from airflow.exceptions import AirflowRescheduleException
 from airflow.providers.common.compat.sdk import AirflowFailException
 from airflow.sdk import DAG, BaseOperator, Context
 
+from airflow_sqlx.provider.dags.airflow_settings import provider_settings
 from airflow_sqlx.provider.dags.manifest import ERRORS_TAG
-from airflow_sqlx.provider.project import provider_settings
 
 ERRORS_SUFFIX = "__errors"
 _MAX_WAIT = timedelta(hours=1)

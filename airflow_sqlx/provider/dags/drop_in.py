@@ -9,9 +9,10 @@ from airflow.sdk import DAG, get_parsing_context
 
 from airflow_sqlx.config.airflow_yaml import FILE_NAME, DagEntry, read_project_file
 from airflow_sqlx.errors import SqlxError
+from airflow_sqlx.provider.dags.airflow_settings import provider_settings
 from airflow_sqlx.provider.dags.broken_project import ERRORS_SUFFIX, waiting_dag
 from airflow_sqlx.provider.dags.factory import SqlxDag, dag_id_for
-from airflow_sqlx.provider.project import Project
+from airflow_sqlx.runs.project import Project
 
 
 class DroppedIn(msgspec.Struct, frozen=True):
@@ -23,7 +24,7 @@ class DroppedIn(msgspec.Struct, frozen=True):
     entry: DagEntry | SqlxError
 
     def build(self, seconds: float | None = None) -> DAG:
-        """Raises SqlxError, except in a worker. There a run is in progress, and waits for the project to be whole."""
+        """Return the DAG. A broken project raises SqlxError, except in a worker, whose task waits for a fix."""
         context = get_parsing_context()
         task_id = context.task_id if context.dag_id == self.dag_id else None
         try:
@@ -39,7 +40,7 @@ class DroppedIn(msgspec.Struct, frozen=True):
     def _build(self, seconds: float | None, task_id: str | None) -> DAG:
         if isinstance(self.entry, SqlxError):
             raise self.entry
-        project = Project(self.directory, self.entry, seconds=seconds)
+        project = Project(self.directory, self.entry, provider_settings(), parse_seconds=seconds)
         try:
             dag = SqlxDag.of(project, self.dag_id, task_id)
         except (TypeError, ValueError) as error:
@@ -53,11 +54,11 @@ class DroppedIn(msgspec.Struct, frozen=True):
 
 
 def dags_asked_for(directories: Iterable[Path], root: Path) -> list[DroppedIn]:
-    """The DAGs of the projects in `directories`. A worker is given only the one that it runs."""
+    """Return the DAGs of the projects in `directories`. A worker is given only the one that it runs."""
     claims = defaultdict(list)
     for asked in (asked for directory in directories for asked in _asked_in(directory, root)):
         claims[asked.dag_id].append(asked)
-    settled = [_settle(asked, rivals, root) for rivals in claims.values() for asked in rivals]
+    settled = [_resolve_duplicate(asked, rivals, root) for rivals in claims.values() for asked in rivals]
     context = get_parsing_context()
     if context.task_id is None:
         return settled
@@ -73,8 +74,8 @@ def _asked_in(directory: Path, root: Path) -> list[DroppedIn]:
     return [DroppedIn(entry.options.dag_id or default_id, directory, entry) for entry in entries]
 
 
-def _settle(asked: DroppedIn, rivals: list[DroppedIn], root: Path) -> DroppedIn:
-    """A disputed id goes to the folder of that name, or to none: a project's copy must not take over its DAG."""
+def _resolve_duplicate(asked: DroppedIn, rivals: list[DroppedIn], root: Path) -> DroppedIn:
+    """Give a disputed id to the folder of that name, or to none: a project's copy must not take over its DAG."""
     namesakes = [rival for rival in rivals if _default_id(rival.directory, root) == rival.dag_id]
     if len(rivals) == 1 or namesakes == [asked]:
         return asked

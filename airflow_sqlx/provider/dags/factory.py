@@ -1,31 +1,103 @@
 """The two classes through which a DAG's author brings in a project."""
 
 import re
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+import msgspec
 from airflow.sdk import DAG, TaskGroup
 
 from airflow_sqlx.config.airflow_yaml import overlay, read_project_file
-from airflow_sqlx.provider.dags.arguments import apply_arguments, dag_arguments
+from airflow_sqlx.config.dag_options import AfterRebuild, DagOptions, VarType
+from airflow_sqlx.graph.outline import AssertionPolicy
+from airflow_sqlx.provider.dags.airflow_settings import provider_settings
+from airflow_sqlx.provider.dags.arguments import dag_arguments
 from airflow_sqlx.provider.dags.tasks import ProjectTasks
 from airflow_sqlx.provider.operators.action import SqlxActionOperator
-from airflow_sqlx.provider.project import Project
+from airflow_sqlx.runs.project import Project
+
+# The default of an option that `airflow.yaml` then decides. None is a value: it turns the file's setting off.
+_FROM_FILE: Any = msgspec.UNSET
 
 
 class SqlxDag(DAG):
-    """A Dataform project as a DAG. It takes the keys of `airflow.yaml`, which they override, and any DAG argument."""
+    """A Dataform project as a DAG, with a task for each table, operation and assertion.
 
-    def __init__(self, dag_id: str | None = None, *, project_dir: str | PathLike[str], **arguments: Any) -> None:
+    The options override the keys of the project's `airflow.yaml`. Any other argument goes to Airflow's `DAG`.
+
+    :param dag_id: The DAG's id. If the file has a `dags` list, this names the entry that applies.
+    :param project_dir: The folder that holds `workflow_settings.yaml` or `dataform.json`.
+    :param vars: Compilation variables, over the project's own. A value may be a Jinja template, such as `{{ ds }}`.
+    :param run_vars: The vars that a run may set, each with its type or `{"pattern": ...}`.
+    :param default_project: Replaces the project's default Google Cloud project.
+    :param default_dataset: Replaces the project's default dataset.
+    :param assertion_dataset: Replaces the project's dataset for assertions.
+    :param location: Replaces the project's BigQuery location.
+    :param project_suffix: Appended to each Google Cloud project.
+    :param dataset_suffix: Appended to each dataset. Task ids do not change.
+    :param name_prefix: Put before each table's name. Task ids do not change.
+    :param gcp_conn_id: The Airflow connection. By default, `google_cloud_default`.
+    :param impersonation_chain: The service account to act as, or a chain of them.
+    :param billing_project: The project in which jobs run. By default, the connection's.
+    :param priority: The priority of jobs. By default, the connection's.
+    :param reservation: The BigQuery reservation for actions that name none.
+    :param maximum_bytes_billed: The limit for each job.
+    :param job_labels: Labels for every job.
+    :param deferrable: Wait for jobs in the triggerer. By default, Airflow's `default_deferrable`.
+    :param select: The actions to include, with the keys of the run parameters. By default, all.
+    :param assertions: What a failed assertion does: `fail` the run, also `block` its table's readers, `warn`, or
+        `skip`.
+    :param task_args: Rules that give task arguments, such as `pool`, to some `actions` or `tags`.
+    :param group_by_folder: Make a task group for each folder. On by default.
+    :param assets: Give tasks inlets and outlets. On by default.
+    :param allow_overlapping_runs: Let runs write the same tables at the same time.
+    :param after_rebuild: What a backfill's later runs do with a table that its first run rebuilt.
+    :param timezone: The time zone of the schedule, and of the dates in `airflow.yaml`.
+    """
+
+    def __init__(
+        self,
+        dag_id: str | None = None,
+        *,
+        project_dir: str | PathLike[str],
+        vars: dict[str, str] = _FROM_FILE,
+        run_vars: dict[str, VarType | dict[str, str]] = _FROM_FILE,
+        default_project: str | None = _FROM_FILE,
+        default_dataset: str | None = _FROM_FILE,
+        assertion_dataset: str | None = _FROM_FILE,
+        location: str | None = _FROM_FILE,
+        project_suffix: str | None = _FROM_FILE,
+        dataset_suffix: str | None = _FROM_FILE,
+        name_prefix: str | None = _FROM_FILE,
+        gcp_conn_id: str = _FROM_FILE,
+        impersonation_chain: str | Sequence[str] | None = _FROM_FILE,
+        billing_project: str = _FROM_FILE,
+        priority: Literal["interactive", "batch"] | None = _FROM_FILE,
+        reservation: str | None = _FROM_FILE,
+        maximum_bytes_billed: int | None = _FROM_FILE,
+        job_labels: dict[str, str] = _FROM_FILE,
+        deferrable: bool | None = _FROM_FILE,
+        select: dict[str, Any] | None = _FROM_FILE,
+        assertions: AssertionPolicy = _FROM_FILE,
+        task_args: Sequence[dict[str, Any]] = _FROM_FILE,
+        group_by_folder: bool = _FROM_FILE,
+        assets: bool = _FROM_FILE,
+        allow_overlapping_runs: bool = _FROM_FILE,
+        after_rebuild: dict[str, AfterRebuild] = _FROM_FILE,
+        timezone: str | None = _FROM_FILE,
+        **arguments: Any,
+    ) -> None:
+        given = _given_options(locals())
         directory = Path(project_dir).absolute()
-        entry, arguments = apply_arguments(read_project_file(directory).entry(dag_id), arguments)
+        entry = read_project_file(directory).entry(dag_id).with_options(given)
         arguments["dag_id"] = dag_id or entry.options.dag_id or dag_id_for(Path(directory.name))
-        self._build(Project(directory, entry), arguments)
+        self._build(Project(directory, entry, provider_settings()), arguments)
 
     @classmethod
     def of(cls, project: Project, dag_id: str, only_task_id: str | None) -> "SqlxDag":
-        """For a project that was dropped in. Not for DAG files: with `only_task_id`, the other tasks are missing."""
+        """Return the DAG of a dropped-in project. Not for DAG files: with `only_task_id`, other tasks are missing."""
         dag = cls.__new__(cls)
         dag._build(project, {"dag_id": dag_id}, only_task_id)
         return dag
@@ -37,7 +109,7 @@ class SqlxDag(DAG):
         self._project_edges = self._count_edges()
 
     def check_cycle(self) -> None:
-        """The project's own edges have no cycle. Airflow's search takes seconds where a table has many readers."""
+        """Check for cycles only if the author added edges. Airflow's search takes seconds on a wide DAG."""
         if self._count_edges() != self._project_edges:
             super().check_cycle()
 
@@ -45,26 +117,96 @@ class SqlxDag(DAG):
         return sum(len(task.downstream_task_ids) for task in self.tasks)
 
     def action_task(self, name: str) -> SqlxActionOperator:
-        """The task of the action called `name` or `dataset.name`, to wire other tasks to."""
+        """Return the task of the action called `name` or `dataset.name`, to wire other tasks to."""
         return self._project_tasks.task(name)
 
 
 class SqlxTaskGroup(TaskGroup):
-    """A Dataform project inside a larger DAG. It takes the project's keys of `airflow.yaml`, and any group argument."""
+    """A Dataform project inside a larger DAG, with a task for each table, operation and assertion.
 
-    def __init__(self, group_id: str | None = None, *, project_dir: str | PathLike[str], **arguments: Any) -> None:
+    The options override the keys of the project's `airflow.yaml`. Any other argument goes to Airflow's `TaskGroup`.
+
+    :param group_id: The group's id, which starts its task ids. By default, the folder's name.
+    :param project_dir: The folder that holds `workflow_settings.yaml` or `dataform.json`.
+    :param vars: Compilation variables, over the project's own. A value may be a Jinja template, such as `{{ ds }}`.
+    :param run_vars: The vars that a run may set, each with its type or `{"pattern": ...}`.
+    :param default_project: Replaces the project's default Google Cloud project.
+    :param default_dataset: Replaces the project's default dataset.
+    :param assertion_dataset: Replaces the project's dataset for assertions.
+    :param location: Replaces the project's BigQuery location.
+    :param project_suffix: Appended to each Google Cloud project.
+    :param dataset_suffix: Appended to each dataset. Task ids do not change.
+    :param name_prefix: Put before each table's name. Task ids do not change.
+    :param gcp_conn_id: The Airflow connection. By default, `google_cloud_default`.
+    :param impersonation_chain: The service account to act as, or a chain of them.
+    :param billing_project: The project in which jobs run. By default, the connection's.
+    :param priority: The priority of jobs. By default, the connection's.
+    :param reservation: The BigQuery reservation for actions that name none.
+    :param maximum_bytes_billed: The limit for each job.
+    :param job_labels: Labels for every job.
+    :param deferrable: Wait for jobs in the triggerer. By default, Airflow's `default_deferrable`.
+    :param select: The actions to include, with the keys of the run parameters. By default, all.
+    :param assertions: What a failed assertion does: `fail` the run, also `block` its table's readers, `warn`, or
+        `skip`.
+    :param task_args: Rules that give task arguments, such as `pool`, to some `actions` or `tags`.
+    :param group_by_folder: Make a task group for each folder. On by default.
+    :param assets: Give tasks inlets and outlets. On by default.
+    :param allow_overlapping_runs: Let runs write the same tables at the same time.
+    :param after_rebuild: What a backfill's later runs do with a table that its first run rebuilt.
+    """
+
+    def __init__(
+        self,
+        group_id: str | None = None,
+        *,
+        project_dir: str | PathLike[str],
+        vars: dict[str, str] = _FROM_FILE,
+        run_vars: dict[str, VarType | dict[str, str]] = _FROM_FILE,
+        default_project: str | None = _FROM_FILE,
+        default_dataset: str | None = _FROM_FILE,
+        assertion_dataset: str | None = _FROM_FILE,
+        location: str | None = _FROM_FILE,
+        project_suffix: str | None = _FROM_FILE,
+        dataset_suffix: str | None = _FROM_FILE,
+        name_prefix: str | None = _FROM_FILE,
+        gcp_conn_id: str = _FROM_FILE,
+        impersonation_chain: str | Sequence[str] | None = _FROM_FILE,
+        billing_project: str = _FROM_FILE,
+        priority: Literal["interactive", "batch"] | None = _FROM_FILE,
+        reservation: str | None = _FROM_FILE,
+        maximum_bytes_billed: int | None = _FROM_FILE,
+        job_labels: dict[str, str] = _FROM_FILE,
+        deferrable: bool | None = _FROM_FILE,
+        select: dict[str, Any] | None = _FROM_FILE,
+        assertions: AssertionPolicy = _FROM_FILE,
+        task_args: Sequence[dict[str, Any]] = _FROM_FILE,
+        group_by_folder: bool = _FROM_FILE,
+        assets: bool = _FROM_FILE,
+        allow_overlapping_runs: bool = _FROM_FILE,
+        after_rebuild: dict[str, AfterRebuild] = _FROM_FILE,
+        **arguments: Any,
+    ) -> None:
+        given = _given_options(locals())
+        # A group has no schedule, so it ignores this key as it does in the file.
+        arguments.pop("timezone", None)
         directory = Path(project_dir).absolute()
-        entry, arguments = apply_arguments(read_project_file(directory).shared, arguments)
+        entry = read_project_file(directory).shared.with_options(given)
         defaults = {"default_args": entry.options.default_args.given()} if entry.options.default_args else {}
-        project = Project(directory, entry)
+        project = Project(directory, entry, provider_settings())
         super().__init__(group_id or re.sub(r"[^\w-]", "_", directory.name), **overlay(defaults, arguments))
         self._project_tasks = ProjectTasks(project, self)
         self._project_tasks.add_end()
 
     def action_task(self, name: str) -> SqlxActionOperator:
-        """The task of the action called `name` or `dataset.name`, to wire other tasks to."""
+        """Return the task of the action called `name` or `dataset.name`, to wire other tasks to."""
         return self._project_tasks.task(name)
 
 
+def _given_options(arguments: dict[str, Any]) -> dict[str, Any]:
+    options = (key for key in DagOptions.__struct_fields__ if key != "dag_id")
+    return {key: arguments[key] for key in options if arguments.get(key, _FROM_FILE) is not _FROM_FILE}
+
+
 def dag_id_for(folder: Path) -> str:
+    """Return the default DAG id for a project's folder."""
     return re.sub(r"[^\w.-]", "_", ".".join(folder.parts))[-200:]

@@ -1,7 +1,5 @@
 """What a `plan` task leaves in the serialized DAG for the scheduler and the API server, which have no project files."""
 
-from typing import Any
-
 import msgspec
 
 from airflow_sqlx.config.dag_options import VarPattern, VarType
@@ -15,6 +13,8 @@ ERRORS_TAG = "sqlx errors"
 
 
 class Manifest(msgspec.Struct, frozen=True):
+    """A project's outline and the options that the page needs. It is a stored format: add fields with defaults."""
+
     outline: Outline
     # An action's task id is this and its id in the outline.
     prefix: str = ""
@@ -24,12 +24,3 @@ class Manifest(msgspec.Struct, frozen=True):
 
     def encode(self) -> str:
         return msgspec.json.encode(self).decode()
-
-
-def manifests_in(serialized_dag: dict[str, Any]) -> list[Manifest]:
-    """One for each project in the DAG. Reading the JSON spares us building every task of a large DAG."""
-    tasks = (task["__var"] for task in serialized_dag["dag"]["tasks"])
-    # Airflow stores `doc_json` whole, where it would cut a template field short.
-    return [
-        msgspec.json.decode(task["doc_json"], type=Manifest) for task in tasks if task["task_type"] == PLAN_TASK_TYPE
-    ]

@@ -2,22 +2,20 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
-from airflow.sdk import DAG, BaseOperator, TaskGroup
-from airflow.sdk.definitions.param import ParamsDict
+from airflow.sdk import TaskGroup
 
 from airflow_sqlx.errors import SqlxError
 from airflow_sqlx.graph.selection import Scope, select
+from airflow_sqlx.provider.compat.dag_building import link, without_params
 from airflow_sqlx.provider.dags import appearance
 from airflow_sqlx.provider.dags.assets import Assets
 from airflow_sqlx.provider.dags.folders import Folder, groups_for
 from airflow_sqlx.provider.dags.trigger_form import add_parameters
 from airflow_sqlx.provider.operators.action import SqlxActionOperator
-from airflow_sqlx.provider.operators.plan import SqlxPlanOperator, projects_of
-from airflow_sqlx.provider.project import Project
+from airflow_sqlx.provider.operators.plan import SqlxPlanOperator, plans_of
+from airflow_sqlx.runs.project import Project
 
 # Airflow's own rule walks everything downstream of every task, for each run that it creates.
 _DEFAULT_ARGUMENTS = {"weight_rule": "absolute"}
@@ -29,15 +27,16 @@ class ProjectTasks:
     def __init__(self, project: Project, parent: TaskGroup, *, only_task_id: str | None = None) -> None:
         """`only_task_id` builds just what a worker needs to run that task."""
         self._project = project
+        self._parsed = project.parsed
         self._parent = parent
         self._dag = parent.dag
-        self._assets = Assets(project.graph) if project.options.assets else None
+        self._assets = Assets(self._parsed.graph) if project.options.assets else None
         self._groups: dict[Folder, TaskGroup] = {}
         inherited = self._dag.default_args | parent.default_args
         self._arguments = {key: value for key, value in _DEFAULT_ARGUMENTS.items() if key not in inherited}
         self._rules = self._arguments_by_action()
 
-        with _without_params(self._dag):
+        with without_params(self._dag):
             self.plan = SqlxPlanOperator(
                 task_id="plan",
                 project=project,
@@ -49,31 +48,32 @@ class ProjectTasks:
             if only_task_id is None:
                 self._actions = self._add_all()
             else:
-                self._actions = {key: self._add(key, parent) for key in [only_task_id] if key in project.outline}
+                self._actions = {key: self._add(key, parent) for key in [only_task_id] if key in self._parsed.outline}
         if only_task_id is None:
             self.plan.publish_manifest()
-            add_parameters(self._dag, projects_of(self._dag))
+            add_parameters(self._dag, plans_of(self._dag))
 
     def task(self, name: str) -> SqlxActionOperator:
-        outline = self._project.outline
+        """Return the task of the action called `name` or `dataset.name`."""
+        outline = self._parsed.outline
         chosen = [key for key, step in select(outline, Scope(actions=(name,))).items() if step.origin == "chosen"]
         if len(chosen) > 1:
             raise SqlxError(f"{name!r} could be {' or '.join(chosen)}. Name one.")
         return self._actions[chosen[0]]
 
     def add_end(self) -> None:
-        """A last task that succeeds after a partial run too, and is skipped only when `plan` was."""
+        """Add a last task that succeeds after a partial run too, and is skipped only when `plan` was."""
         from airflow.providers.standard.operators.empty import EmptyOperator
 
-        with _without_params(self._dag):
+        with without_params(self._dag):
             last = EmptyOperator(
                 task_id="done", trigger_rule="none_failed_min_one_success", dag=self._dag, task_group=self._parent
             )
         for task in (self.plan, *(task for task in self._actions.values() if not task.downstream_task_ids)):
-            _link(task, last)
+            link(task, last)
 
     def _add_all(self) -> dict[str, SqlxActionOperator]:
-        outline, actions = self._project.outline, self._project.actions
+        outline, actions = self._parsed.outline, self._parsed.actions
         files = {key: actions[key].file for key in outline}
         chains = groups_for(outline, files) if self._project.options.group_by_folder else {}
         name_uses = Counter(node.canonical_target.name for node in outline.values())
@@ -91,13 +91,13 @@ class ProjectTasks:
             task.ui_color = appearance.COLOURS[node.kind]
         for key, node in outline.items():
             for other in node.dependencies:
-                _link(tasks[other], tasks[key])
+                link(tasks[other], tasks[key])
             if not node.dependencies:
-                _link(self.plan, tasks[key])
+                link(self.plan, tasks[key])
         return tasks
 
     def _add(self, key: str, group: TaskGroup, **arguments: Any) -> SqlxActionOperator:
-        action = self._project.actions[key]
+        action = self._parsed.actions[key]
         if self._assets:
             arguments["inlets"] = self._assets.of(action.dependencies)
             arguments["outlets"] = [] if action.disabled else self._assets.of([action.target])
@@ -132,22 +132,6 @@ class ProjectTasks:
     def _arguments_by_action(self) -> dict[str, dict[str, Any]]:
         arguments: dict[str, dict[str, Any]] = defaultdict(dict)
         for rule in self._project.options.task_args:
-            for key in self._project.find("task_args", Scope(actions=rule.actions, tags=rule.tags)):
+            for key in self._parsed.find("task_args", Scope(actions=rule.actions, tags=rule.tags)):
                 arguments[key] |= rule.given()
         return arguments
-
-
-def _link(upstream: BaseOperator, downstream: BaseOperator) -> None:
-    # `>>` takes time in proportion to the size of the DAG.
-    upstream.downstream_task_ids.add(downstream.task_id)
-    downstream.upstream_task_ids.add(upstream.task_id)
-
-
-@contextmanager
-def _without_params(dag: DAG) -> Iterator[None]:
-    """Every operator copies and stores its DAG's params, and ours list every action. Tasks read the DAG's anyway."""
-    params, dag.params = dag.params, ParamsDict()
-    try:
-        yield
-    finally:
-        dag.params = params

@@ -10,16 +10,18 @@ from airflow.sdk import BaseOperator, Context
 from airflow_sqlx.errors import SqlxError
 from airflow_sqlx.graph.model import Action, Assertion, Table
 from airflow_sqlx.planning.plan import Mode, Plan
+from airflow_sqlx.provider.compat.task_sdk import skip_tasks
 from airflow_sqlx.provider.dags.assets import holds_data, lineage
-from airflow_sqlx.provider.failures import failing_the_task
 from airflow_sqlx.provider.operators.backfill_write import backfill_mode
 from airflow_sqlx.provider.operators.connection import Connection
 from airflow_sqlx.provider.operators.links import JobLink, TableLink
 from airflow_sqlx.provider.operators.plan import SqlxPlanOperator
 from airflow_sqlx.provider.operators.run_plan import PlannedStep, RunPlan, departure, digest_of
-from airflow_sqlx.provider.operators.skipping import REPORT_KEY, skip_unchosen_below
+from airflow_sqlx.provider.operators.skipping import REPORT_FORMAT, REPORT_KEY, skip_unchosen_below
+from airflow_sqlx.provider.operators.task_failure import failing_the_task
 from airflow_sqlx.provider.operators.task_run import Run
-from airflow_sqlx.warehouse.errors import ActionFailed, AssertionFailed, JobRunning
+from airflow_sqlx.runs.execution import Result
+from airflow_sqlx.warehouse.errors import JobRunning
 from airflow_sqlx.warehouse.report import JobReference, Report
 
 if TYPE_CHECKING:
@@ -49,11 +51,11 @@ class SqlxActionOperator(BaseOperator):
         self.project = plan.project
         self.action_id = action_id
         # First, because Airflow allows all the callbacks together only a little time.
-        self.on_success_callback = [_acknowledge, *self.on_success_callback]
+        self.on_success_callback = [_mark_success, *self.on_success_callback]
 
     @property
     def has_relation(self) -> bool:
-        action = self.project.actions[self.action_id]
+        action = self.project.parsed.actions[self.action_id]
         return holds_data(action) or isinstance(action, Assertion)
 
     def execute(self, context: Context) -> None:
@@ -82,24 +84,25 @@ class SqlxActionOperator(BaseOperator):
                 step = steps[self.action_id]
                 self.report = self._carry_out(run, self._action(run, step), step)
             except SqlxError as error:
-                self.report = error.report if isinstance(error, ActionFailed) else None
-                if not (isinstance(error, AssertionFailed) and self.project.options.assertions == "warn"):
-                    self._tell(run, str(error))
+                result = Result.of_error(self.action_id, error, self.project.options)
+                self.report = result.report
+                if not result.passed:
+                    self._push_report(run, result.message)
                     raise
                 self.log.warning("%s", error)
-        self._tell(run)
+        self._push_report(run)
         if self.report and self.report.wrote:
             self.log.info("%s", _summary(self.report))
         else:
             # Airflow emits an event for every outlet that the task still has when it succeeds.
             self.outlets = []
-        skip_unchosen_below(run, self.action_id, self.project.outline, steps, plan.prefix)
+        skip_unchosen_below(run, self.action_id, plan.outline, steps, plan.prefix)
 
     def _steps(self, run: Run, plan: SqlxPlanOperator) -> RunPlan:
         """The run's plan, if this task is in it. Trigger rules cannot say so, and a cleared task bypasses them."""
         if run.task_states([plan.task_id]).get(plan.task_id) == "skipped":
             states = run.task_states()
-            run.skip([plan.prefix + key for key in self.project.outline if not states.get(plan.prefix + key)])
+            skip_tasks([plan.prefix + key for key in plan.outline if not states.get(plan.prefix + key)])
             raise AirflowSkipException(f"{plan.task_id} was skipped, and so is the whole project.")
         steps = plan.steps_of(run)
         if self.action_id not in steps:
@@ -107,7 +110,7 @@ class SqlxActionOperator(BaseOperator):
         return steps
 
     def _action(self, run: Run, step: PlannedStep) -> Action:
-        action = run.actions(self.project).get(self.action_id)
+        action = run.compile(self.project).actions.get(self.action_id)
         change = departure(action, step) if action else "is gone"
         if action is None or change:
             raise SqlxError(
@@ -119,14 +122,10 @@ class SqlxActionOperator(BaseOperator):
         return action
 
     def _carry_out(self, run: Run, action: Action, step: PlannedStep) -> Report:
-        connection = Connection.of(self.project.options, self.project.graph.settings)
+        connection = Connection.of(self.project.options, self.project.parsed.graph.settings)
         warehouse = self._warehouse = connection.open()
         if run.parameters.dry_run:
-            report = warehouse.validate(action, refresh=step.refresh and (not run.backfill or run.backfill.may_rebuild))
-            self.log.info(
-                "Dry run of %s: %s, because %s. SQL:\n%s", report.target, report.mode, report.reason, report.sql
-            )
-            return report
+            return self._validate(warehouse, run, action, step)
         refresh = step.refresh
         if run.backfill and isinstance(action, Table) and action.incremental and not action.disabled:
             mode = backfill_mode(warehouse, action, step, run.backfill, run.identity)
@@ -135,6 +134,16 @@ class SqlxActionOperator(BaseOperator):
                 self.log.info("%s: %s.", action.target, reason)
                 return Report(target=action.target, mode=Mode.INCREMENTAL, reason=reason)
             refresh = mode is Mode.REBUILD or (refresh and action.protected)
+        return self._write(connection, warehouse, run, action, refresh=refresh)
+
+    def _validate(self, warehouse: "Warehouse", run: Run, action: Action, step: PlannedStep) -> Report:
+        report = warehouse.validate(action, refresh=step.refresh and (not run.backfill or run.backfill.may_rebuild))
+        self.log.info("Dry run of %s: %s, because %s. SQL:\n%s", report.target, report.mode, report.reason, report.sql)
+        return report
+
+    def _write(
+        self, connection: Connection, warehouse: "Warehouse", run: Run, action: Action, *, refresh: bool
+    ) -> Report:
         deferrable = self.project.options.deferrable
         if deferrable is None:
             deferrable = conf.getboolean("operators", "default_deferrable", fallback=False)
@@ -163,21 +172,23 @@ class SqlxActionOperator(BaseOperator):
             self.log.info("SQL:\n%s", plan.sql)
         self.sql = plan.sql
 
-    def _tell(self, run: Run, error: str = "") -> None:
+    def _push_report(self, run: Run, error: str = "") -> None:
         """Leave the report where the run's page, and the user's own tasks, can read it."""
         if self.report and self.report.sql:
             self.sql = self.report.sql
-        fields = msgspec.json.decode(msgspec.json.encode(self.report)) if self.report else {}
+        fields = self.report.as_dict() if self.report else {}
         # A var may have come from a secret, and Airflow does not mask an XCom.
-        run.ti.xcom_push(REPORT_KEY, fields | {"sql": redact(self.sql), "error": redact(error)})
+        run.ti.xcom_push(
+            REPORT_KEY, fields | {"version": REPORT_FORMAT, "sql": redact(self.sql), "error": redact(error)}
+        )
 
-    def acknowledge(self, context: Context) -> None:
+    def mark_success(self, context: Context) -> None:
         """Until this is done, a later try takes the result of this one. After it, clearing the task runs it again."""
-        if not (self._warehouse and self.report and self.report.receipt):
+        if not (self._warehouse and self.report and self.report.success_marker):
             return
         # Airflow calls back even where it failed to record the success, and then a retry is coming.
         if Run(context).task_states([self.task_id]).get(self.task_id) == "success":
-            self._warehouse.acknowledge(self.report)
+            self._warehouse.mark_success(self.report)
 
     def get_openlineage_facets_on_start(self) -> "OperatorLineage[Any, Any]":
         return self._lineage(wrote=True)
@@ -186,9 +197,9 @@ class SqlxActionOperator(BaseOperator):
         return self._lineage(wrote=bool(self.report and self.report.wrote))
 
     def _lineage(self, *, wrote: bool) -> "OperatorLineage[Any, Any]":
-        action = self.project.actions[self.action_id]
+        action = self.project.parsed.actions[self.action_id]
         target = self.report.target if self.report else action.target
-        return lineage(self.project.graph, action, target.project, wrote=wrote)
+        return lineage(self.project.parsed.graph, action, target.project, wrote=wrote)
 
 
 def _summary(report: Report) -> str:
@@ -201,8 +212,8 @@ def _summary(report: Report) -> str:
     return f"Done with {report.target} in {report.seconds:.1f} s{figures}."
 
 
-def _acknowledge(context: Context) -> None:
+def _mark_success(context: Context) -> None:
     # The context has the copy of the operator that ran.
     task = context["task"]
     assert isinstance(task, SqlxActionOperator)
-    task.acknowledge(context)
+    task.mark_success(context)

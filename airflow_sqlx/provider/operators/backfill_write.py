@@ -29,7 +29,7 @@ def backfill_mode(
             return Mode.REBUILD
         raise SqlxError(
             f"Nothing was written to {table.target}: this backfill rebuilds it in its first run, {place.first_run_id}, "
-            "and BigQuery has no record that the rebuild committed. Mend and clear the task there, then clear this one."
+            "and BigQuery has no record that the rebuild committed. Fix and clear the task there, then clear this one."
         )
     # The first run goes on even so: its retry may have a post-operation or the descriptions left to do.
     holds_every_date = step.built_once and first_write in (Mode.CREATE, Mode.REBUILD) and identity != first_run

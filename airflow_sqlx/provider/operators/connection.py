@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from airflow_sqlx.config.dag_options import ProjectOptions
+from airflow_sqlx.errors import SqlxError
 from airflow_sqlx.graph.model import ProjectSettings
 from airflow_sqlx.warehouse.job_options import JobOptions
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Connection(msgspec.Struct, frozen=True):
-    """Plain data, so that a trigger can carry it."""
+    """How a task reaches BigQuery. It is plain data, which deferred tasks store in their triggers."""
 
     gcp_conn_id: str
     impersonation_chain: str | tuple[str, ...] | None
@@ -33,13 +34,15 @@ class Connection(msgspec.Struct, frozen=True):
             options.gcp_conn_id,
             options.impersonation_chain,
             settings.default_project,
-            options.job_options(settings.location, settings.reservation),
+            options.job_options(settings),
             options.priority is not None,
         )
 
     def open(self) -> "Warehouse":
+        """Return a session with the connection's credentials, location, labels and priority."""
         hook_class = _import_hook()
         # After the hook, which brings in all that is slow to import.
+        from airflow_sqlx.warehouse.account import Account, default_endpoint
         from airflow_sqlx.warehouse.session import Warehouse
 
         hook = hook_class(
@@ -49,13 +52,14 @@ class Connection(msgspec.Struct, frozen=True):
         jobs = replace(jobs, location=jobs.location or hook.location or "", labels=_labels(hook.labels) | jobs.labels)
         if not self.priority_is_set and hook.priority == "BATCH":
             jobs = replace(jobs, priority="batch")
-        client = hook.get_client(project_id=hook.project_id or self.default_project, location=jobs.location or None)
-        return Warehouse(client, jobs)
+        if not (project := hook.project_id or self.default_project):
+            raise SqlxError(f"Neither the connection {self.gcp_conn_id} nor the project names a Google Cloud project.")
+        return Warehouse(Account(hook.get_credentials(), project, default_endpoint()), jobs)
 
 
 @cache
 def _import_hook() -> "type[BigQueryHook]":
-    """This is most of a task's time, and parsing a DAG must not pay it."""
+    """Import Google's hook. That is most of a task's time, and parsing a DAG must not pay for it."""
     # Modules never become garbage, and searching these for it would add a sixth to the import.
     gc.disable()
     try:

@@ -6,12 +6,13 @@ from hashlib import sha256
 
 import msgspec
 
+from airflow_sqlx.config.dag_options import AfterRebuild
 from airflow_sqlx.errors import SqlxError
 from airflow_sqlx.graph.model import Action, Table
-from airflow_sqlx.graph.outline import Outline, outline_of
-from airflow_sqlx.graph.selection import Step
+from airflow_sqlx.graph.outline import Outline
+from airflow_sqlx.graph.selection import Scope, Step
 from airflow_sqlx.provider.operators.task_run import Run
-from airflow_sqlx.provider.project import Project
+from airflow_sqlx.runs.project import Project
 
 XCOM_KEY = "steps"
 # The day before, and a moment whose year, month, day, weekday and time all differ.
@@ -44,14 +45,33 @@ class PlannedStep(msgspec.Struct, frozen=True, array_like=True, gc=False):
 RunPlan = dict[str, PlannedStep]
 
 
+def encode_plan(steps: RunPlan) -> str:
+    """Return the text of the XCom."""
+    return msgspec.json.encode({"version": 2, "steps": steps}).decode()
+
+
+def decode_plan(text: str) -> RunPlan:
+    """Return the plan in an XCom. Format 1 is the bare steps, whose ids always hold a dot."""
+    stored = msgspec.json.decode(text)
+    return msgspec.convert(stored.get("steps", stored), RunPlan)
+
+
+def after_rebuild(project: Project) -> dict[str, AfterRebuild]:
+    """Return the `after_rebuild` option by action id."""
+    settings = project.options.after_rebuild.items()
+    find = project.parsed.find
+    return {key: verdict for name, verdict in settings for key in find("after_rebuild", Scope(actions=(name,)))}
+
+
 def digest_of(action: Action) -> str:
     return sha256(msgspec.msgpack.encode(action)).hexdigest()[:10]
 
 
 def plan_steps(run: Run, project: Project, selected: dict[str, Step], *, sources_may_change: bool) -> RunPlan:
-    actions = run.actions(project)
-    if actions is not project.actions:
-        _refuse_other_structure(outline_of(project.actions), outline_of(actions))
+    compiled = run.compile(project)
+    actions = compiled.actions
+    if compiled is not project.parsed:
+        _refuse_other_structure(project.parsed.whole_outline, compiled.whole_outline)
     built_once = _built_once(run, project, actions, selected, sources_may_change) if run.backfill else set()
     chosen = ((key, actions[key], step) for key, step in selected.items())
     return {
@@ -88,11 +108,11 @@ def _built_once(
 ) -> set[str]:
     from airflow_sqlx.planning.backfill import later_runs
 
-    if not any(project.outline[action_id].kind == "incremental" for action_id in selected):
+    if not any(project.parsed.outline[action_id].kind == "incremental" for action_id in selected):
         return set()
-    other_dates = [run.actions(project, shift) for shift in _OTHER_DATES]
+    other_dates = [run.compile(project, shift).actions for shift in _OTHER_DATES]
     verdicts = later_runs(
-        actions, other_dates, selected, decided=project.after_rebuild, sources_may_change=sources_may_change
+        actions, other_dates, selected, decided=after_rebuild(project), sources_may_change=sources_may_change
     )
     if unknown := [action_id for action_id, verdict in verdicts.items() if verdict == "unknown"]:
         settings = "".join(f"\n    {action_id}: leave_alone  # or: incremental" for action_id in unknown)

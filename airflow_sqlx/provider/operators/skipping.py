@@ -3,14 +3,17 @@
 from collections.abc import Collection
 
 from airflow_sqlx.graph.outline import Outline, dependents_of
+from airflow_sqlx.provider.compat.task_sdk import skip_tasks
 from airflow_sqlx.provider.operators.task_run import Run
 
 REPORT_KEY = "report"
+# Format 1 has no `version` key.
+REPORT_FORMAT = 2
 _PASSED = ("success", "skipped", "removed")
 
 
 def skip_unchosen_below(run: Run, action_id: str, outline: Outline, chosen: Collection[str], prefix: str) -> None:
-    """Call this once the action's report is pushed. Any task that it misses starts, and skips itself."""
+    """Skip the unchosen tasks that waited for this one. Any that it misses starts, and skips itself."""
     if len(chosen) >= len(outline):
         return
     dependents = dependents_of(outline)
@@ -28,7 +31,7 @@ def skip_unchosen_below(run: Run, action_id: str, outline: Outline, chosen: Coll
             passed.add(key)
             skipped.append(prefix + key)
             pending += [dependent for dependent in dependents[key] if dependent not in chosen]
-    run.skip(skipped)
+    skip_tasks(skipped)
 
 
 def _has_passed(run: Run, task_id: str) -> bool:

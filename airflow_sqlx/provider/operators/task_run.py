@@ -11,10 +11,9 @@ from airflow.sdk import Context
 
 from airflow_sqlx.config.variables import check_run_vars, date_context, is_template, render_vars
 from airflow_sqlx.errors import SqlxError
-from airflow_sqlx.graph.model import Action
 from airflow_sqlx.provider.compat.run_conf import REFRESH_PARAMETERS, BackfillPlace, read_stamp
-from airflow_sqlx.provider.dags.trigger_form import RunParameters, read_parameters
-from airflow_sqlx.provider.project import Project
+from airflow_sqlx.runs.parameters import RunParameters, read_parameters
+from airflow_sqlx.runs.project import CompiledProject, Project
 from airflow_sqlx.warehouse.job_options import RunIdentity
 
 log = getLogger(__name__)
@@ -80,20 +79,12 @@ class Run:
         states = self.ti.get_task_states(dag_id=self.ti.dag_id, task_ids=task_ids, run_ids=[self.ti.run_id])
         return dict(states.get(self.ti.run_id, {}))
 
-    def skip(self, task_ids: list[str]) -> None:
-        """Mark tasks as skipped without starting them. SkipMixin does the same, but only by ending this task."""
-        from airflow.sdk.execution_time import task_runner
-        from airflow.sdk.execution_time.comms import SkipDownstreamTasks
-
-        if task_ids:
-            task_runner.SUPERVISOR_COMMS.send(SkipDownstreamTasks(tasks=[*task_ids]))
-
-    def actions(self, project: Project, shift: timedelta = timedelta()) -> dict[str, Action]:
-        """The project compiled for this run, or for a run like it that is `shift` later."""
-        opened = project.options.run_vars
-        given = check_run_vars({name: value for name, value in self.parameters.vars.items() if name in opened}, opened)
-        templates = {name: value for name, value in project.options.vars.items() if name not in given}
-        return project.actions_for(self._render(templates, shift) | given, self._dag_run.run_after + shift)
+    def compile(self, project: Project, shift: timedelta = timedelta()) -> CompiledProject:
+        """Return the project compiled for this run, or for a run like it that is `shift` later."""
+        allowed = project.options.run_vars
+        given = check_run_vars({key: value for key, value in self.parameters.vars.items() if key in allowed}, allowed)
+        variables = project.variables(given, lambda templates: self._render(templates, shift))
+        return project.for_run(variables, self._dag_run.run_after + shift)
 
     def _render(self, templates: dict[str, str], shift: timedelta) -> dict[str, str]:
         if not any(map(is_template, templates.values())):

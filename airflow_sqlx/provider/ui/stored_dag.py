@@ -6,13 +6,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from airflow_sqlx.config.variables import check_run_vars
 from airflow_sqlx.errors import SqlxError
 from airflow_sqlx.graph.outline import Node, Outline, restrict
-from airflow_sqlx.graph.selection import Step, select_across
+from airflow_sqlx.graph.selection import Step
 from airflow_sqlx.provider.compat.serialized_dag import DagContents, read_latest_contents, read_latest_hash
 from airflow_sqlx.provider.dags.manifest import ERRORS_TAG
-from airflow_sqlx.provider.dags.trigger_form import NAMES, read_parameters
+from airflow_sqlx.runs.parameters import NAMES, all_run_vars, read_parameters, select_actions
 
 
 class NotFound(SqlxError):
@@ -36,17 +35,14 @@ class StoredDag:
             for manifest in self.manifests
             for key, node in manifest.outline.items()
         }
-        self.run_vars = {name: rule for manifest in self.manifests for name, rule in manifest.run_vars.items()}
+        self.run_vars = all_run_vars(self.manifests)
         # Tasks other than the actions and each project's `plan`.
         self.has_other_tasks = contents.task_count > len(self.outline) + len(self.manifests)
         self.defaults = contents.param_defaults
 
     def select(self, values: Mapping[str, Any]) -> dict[str, Step]:
-        """What each project's `plan` would choose for these run parameters. It refuses what they would."""
-        parameters = read_parameters({**self.defaults, **values})
-        for manifest in self.manifests:
-            check_run_vars(parameters.vars, self.run_vars | manifest.run_vars)
-        runs = select_across([manifest.outline for manifest in self.manifests], parameters)
+        """Return what these run parameters select, by task id. Raise SqlxError for what `plan` would refuse."""
+        runs = select_actions(self.manifests, read_parameters({**self.defaults, **values}))
         return {
             manifest.prefix + key: step
             for manifest, steps in zip(self.manifests, runs, strict=True)

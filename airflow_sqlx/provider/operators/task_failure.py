@@ -11,6 +11,7 @@ from airflow_sqlx.warehouse.errors import ActionFailed
 
 @contextmanager
 def failing_the_task() -> Iterator[None]:
+    """Fail the task on a SqlxError, leaving it its retries only if the error may pass."""
     try:
         yield
     except SqlxError as error:

@@ -1,0 +1,87 @@
+"""Runs the actions of a run, and says how each ended."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from airflow_sqlx.config.dag_options import ProjectOptions
+from airflow_sqlx.errors import SqlxError
+from airflow_sqlx.graph.model import Action
+from airflow_sqlx.graph.selection import Step
+from airflow_sqlx.warehouse.errors import ActionFailed, AssertionFailed
+from airflow_sqlx.warehouse.job_options import RunIdentity
+from airflow_sqlx.warehouse.report import Report
+
+if TYPE_CHECKING:
+    from airflow_sqlx.warehouse.session import Warehouse
+
+Status = Literal["succeeded", "warned", "failed", "skipped", "cancelled"]
+
+
+class Result(Struct, frozen=True):
+    """How one action of a run ended."""
+
+    id: str
+    status: Status
+    message: str = ""
+    report: Report | None = None
+
+    @classmethod
+    def of_error(cls, action_id: str, error: SqlxError, options: ProjectOptions) -> "Result":
+        """Return the result of an action that raised. An assertion's rows only warn under `assertions: warn`."""
+        warns = isinstance(error, AssertionFailed) and options.assertions == "warn"
+        report = error.report if isinstance(error, ActionFailed) else None
+        return cls(action_id, "warned" if warns else "failed", str(error), report)
+
+    @property
+    def passed(self) -> bool:
+        """Whether the actions that depend on it may run."""
+        return self.status in ("succeeded", "warned")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Runner:
+    """Runs any action of one run in this process, with retries. Threads may share it."""
+
+    warehouse: "Warehouse"
+    options: ProjectOptions
+    actions: dict[str, Action]
+    steps: dict[str, Step]
+    identity: RunIdentity
+    should_stop: Callable[[], bool]
+    dry_run: bool
+    retries: int
+    # When each action in flight began.
+    started: dict[str, float] = field(default_factory=dict)
+
+    def perform(self, action_id: str) -> Result:
+        """Run one action to its end."""
+        self.started[action_id] = time.monotonic()
+        try:
+            return Result(action_id, "succeeded", report=self._with_retries(action_id))
+        except SqlxError as error:
+            result = Result.of_error(action_id, error, self.options)
+            cancelled = self.should_stop() and not isinstance(error, AssertionFailed)
+            return replace(result, status="cancelled") if cancelled else result
+        finally:
+            del self.started[action_id]
+
+    def _with_retries(self, action_id: str) -> Report:
+        for _ in range(self.retries):
+            try:
+                return self._once(action_id)
+            except ActionFailed as error:
+                if not error.retryable or self.should_stop():
+                    raise
+        return self._once(action_id)
+
+    def _once(self, action_id: str) -> Report:
+        action, refresh = self.actions[action_id], self.steps[action_id].refresh
+        if self.dry_run:
+            return self.warehouse.validate(action, refresh=refresh)
+        # No success marker is sent, so that the same run id again repeats no write.
+        return self.warehouse.run(action, replace(self.identity, task_id=action_id), refresh=refresh)

@@ -1,0 +1,114 @@
+"""Loads a project: its folder and options, compiled for parsing or for a run."""
+
+from collections.abc import Callable, Collection, Mapping
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from airflow_sqlx.compiler.api import compile_project
+from airflow_sqlx.config.airflow_yaml import DagEntry
+from airflow_sqlx.config.provider_settings import Settings
+from airflow_sqlx.config.variables import parse_time_vars
+from airflow_sqlx.graph.model import Action, Graph
+from airflow_sqlx.graph.outline import Outline, actions_by_id, outline_of, restrict, with_assertion_policy
+from airflow_sqlx.graph.selection import Scope, SelectionError, select
+
+Render = Callable[[dict[str, str]], dict[str, str]]
+
+
+class CompiledProject:
+    """One compilation of a project, with its actions under their task ids."""
+
+    def __init__(self, graph: Graph, entry: DagEntry) -> None:
+        self.graph = graph
+        self._entry = entry
+
+    @cached_property
+    def actions(self) -> dict[str, Action]:
+        return actions_by_id(self.graph)
+
+    @cached_property
+    def whole_outline(self) -> Outline:
+        """Every action of the project, whatever the options select."""
+        return outline_of(self.actions)
+
+    @cached_property
+    def outline(self) -> Outline:
+        """The actions that the options select, in the order that their `assertions` policy imposes."""
+        options = self._entry.options
+        outline = with_assertion_policy(self.whole_outline, options.assertions)
+        return restrict(outline, self._select("select", outline, options.select)) if options.select else outline
+
+    def find(self, key: str, scope: Scope) -> Collection[str]:
+        """Return the ids of the actions that the option `key` names, including those left to another DAG."""
+        return self._select(key, self.whole_outline, scope)
+
+    def _select(self, key: str, outline: Outline, scope: Scope) -> Collection[str]:
+        try:
+            return select(outline, scope)
+        except SelectionError as error:
+            raise self._entry.error(key, error) from None
+
+
+class Project:
+    """A Dataform project's folder, with the options of one DAG, task group or command.
+
+    It is compiled in two ways. `parsed` knows no run: it gives a DAG its tasks, with placeholders for templated vars.
+    `for_run` has a run's own vars and clock, and gives the SQL that is sent.
+    """
+
+    def __init__(
+        self,
+        directory: Path,
+        entry: DagEntry,
+        settings: Settings,
+        *,
+        parse_seconds: float | None = None,
+        disable_assertions: bool = False,
+    ) -> None:
+        """`parse_seconds` lowers the time limit of `parsed`, where projects share one DAG file."""
+        self.directory = directory
+        self.entry = entry
+        self.options = entry.options
+        self.settings = settings
+        self._parse_seconds = parse_seconds
+        self._disable_assertions = disable_assertions
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Project":
+        # Airflow copies operators freely, and this never changes.
+        return self
+
+    @cached_property
+    def parsed(self) -> CompiledProject:
+        # Whole days, so that a project which reads the clock is not compiled and stored again at every parse.
+        today = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+        return self.compile(self._parse_time_vars, today, self._parse_seconds)
+
+    def variables(self, given: Mapping[str, str], render: Render | None = None) -> dict[str, str]:
+        """Return the options' vars, rendered or else as for parsing, under the `given` ones. Those are not rendered."""
+        templates = {name: value for name, value in self.options.vars.items() if name not in given}
+        return (render(templates) if render else parse_time_vars(templates, self.directory)) | dict(given)
+
+    def for_run(self, variables: dict[str, str], clock: datetime) -> CompiledProject:
+        """Return the project compiled for a run. That is `parsed`, if the run would change nothing."""
+        if variables == self._parse_time_vars and not self.parsed.graph.reads_clock:
+            return self.parsed
+        return self.compile(variables, clock)
+
+    def compile(
+        self, variables: dict[str, str], clock: datetime | None, seconds: float | None = None
+    ) -> CompiledProject:
+        """Compile the project, or load it from the cache. Raise CompileError with all of its errors."""
+        limits = self.settings.limits
+        if seconds is not None and seconds < limits.timeout_seconds:
+            limits = replace(limits, timeout_seconds=seconds)
+        overrides = replace(self.options.overrides(variables), disable_assertions=self._disable_assertions or None)
+        graph = compile_project(self.directory, overrides, clock=clock, limits=limits, cache=self.settings.cache)
+        return CompiledProject(graph, self.entry)
+
+    @cached_property
+    def _parse_time_vars(self) -> dict[str, str]:
+        return self.variables({})

@@ -1,0 +1,106 @@
+"""The ids and labels of our jobs. They are a stored format: later tries, and later releases, read them back."""
+
+import hashlib
+import re
+
+import msgspec
+
+from airflow_sqlx.graph.model import Target
+from airflow_sqlx.planning.plan import Cause, Phase, Plan, Step
+from airflow_sqlx.sql.tokens import lines
+from airflow_sqlx.warehouse.errors import ActionFailed
+from airflow_sqlx.warehouse.job_options import RunIdentity
+from airflow_sqlx.warehouse.job_resource import Job
+
+# Format 1 has no `sqlx_format` label.
+FORMAT = 2
+
+_CAUSES = {
+    "absent": Cause.ABSENT,
+    "not_incremental": Cause.NOT_INCREMENTAL,
+    "was_view": Cause.WAS_VIEW,
+    "full_refresh": Cause.FULL_REFRESH,
+    "present": Cause.PRESENT,
+    "protected": Cause.PROTECTED,
+    "operation": Cause.OPERATION,
+    "assertion": Cause.ASSERTION,
+}
+_PHASES = {
+    "b": Phase.BEFORE,
+    "p": Phase.PREPARE,
+    "w": Phase.WRITE,
+    "c": Phase.CHECK,
+    "u": Phase.PUBLISH,
+    "t": Phase.TIDY,
+    "a": Phase.AFTER,
+}
+_CAUSE_LABELS = {cause: label for label, cause in _CAUSES.items()}
+_PHASE_LETTERS = {phase: letter for letter, phase in _PHASES.items()}
+
+
+def task_digest(identity: RunIdentity, target: Target) -> str:
+    """Return the part of a job's id that is the same on every try of a task."""
+    key = (identity.dag_id, identity.run_id, identity.run_key, identity.task_id, target)
+    return hashlib.sha256(msgspec.json.encode(key)).hexdigest()[:32]
+
+
+def job_id(target: Target, digest: str, number: int) -> str:
+    """Return the id of a task's job. A task's jobs are numbered from 0."""
+    return f"sqlx_{_as_label(target.name)}_{digest}_{number}"
+
+
+def name_labels(identity: RunIdentity, target: Target) -> dict[str, str]:
+    """Return the labels by which users find a run's jobs."""
+    names = {"sqlx_dag": identity.dag_id, "sqlx_run": identity.run_id, "sqlx_action": target.name}
+    return {key: _as_label(name) for key, name in names.items()}
+
+
+def plan_labels(plan: Plan, identity: RunIdentity) -> dict[str, str]:
+    """Return the labels from which `read_plan` recovers the plan."""
+    labels = {
+        "sqlx_format": str(FORMAT),
+        "sqlx_cause": _CAUSE_LABELS[plan.cause],
+        "sqlx_steps": "".join(f"{_PHASE_LETTERS[step.phase]}{step.line}" for step in plan.steps),
+    }
+    if plan.resumes:
+        labels["sqlx_resumes"] = "true"
+    if identity.backfill_id is not None:
+        labels["sqlx_backfill"] = str(identity.backfill_id)
+    return labels
+
+
+def read_plan(job: Job) -> Plan:
+    """Return the plan that a job was sent for."""
+    labels = job.configuration.labels
+    version = int(labels.get("sqlx_format", 1))
+    if version > FORMAT:
+        raise ActionFailed(f"Job {job.reference} was sent by a newer airflow-sqlx. Upgrade it here too.")
+    if version == 1:
+        steps = _format_1_steps(labels.get("sqlx_lines"), job.sql)
+    else:
+        steps = [Step(_PHASES[letter], int(line)) for letter, line in re.findall(r"(\D)(\d+)", labels["sqlx_steps"])]
+    return Plan(cause=_CAUSES[labels["sqlx_cause"]], sql=job.sql, steps=tuple(steps), resumes="sqlx_resumes" in labels)
+
+
+def read_backfill_id(job: Job) -> int | None:
+    """Return the id of the backfill that a job was sent in."""
+    label = job.configuration.labels.get("sqlx_backfill")
+    return int(label) if label else None
+
+
+def _format_1_steps(label: str | None, sql: str) -> list[Step]:
+    """Return the steps of a job whose label has three lines: our first, that of the write, and our last."""
+    if not label:
+        return [Step(Phase.BEFORE, 1)]
+    first, write, last = map(int, label.split("-"))
+    ours = [Step(Phase.PREPARE, first)] if first < write else []
+    if lines(sql)[write - 1].startswith("ALTER TABLE"):
+        # The drop of the old table is the line before the rename, unless the job only resumed the rename.
+        ours += [Step(Phase.PUBLISH, line) for line in range(max(first, write - 1), write + 1)]
+    else:
+        ours += [Step(Phase.WRITE, write), Step(Phase.TIDY, write + 1)]
+    return [Step(Phase.BEFORE, 1), *ours, Step(Phase.AFTER, last + 1)]
+
+
+def _as_label(text: str) -> str:
+    return re.sub(r"[^a-z0-9_-]", "_", text.lower())[:63]
