@@ -1,0 +1,4 @@
+defaultProject: proj
+defaultDataset: web
+defaultAssertionDataset: web_checks
+defaultLocation: US

@@ -1,0 +1,49 @@
+"""Reads the data that release 0.1.0 stored, and serves a copy of its warehouse. See format-1/README.md."""
+
+import json
+import tarfile
+from contextlib import closing, contextmanager
+from datetime import date
+from pathlib import Path
+
+from airflow_sqlx.warehouse.local import local_warehouse
+from tests.support.warehouse import connect, rows
+
+FOLDER = Path(__file__).with_name("format-1")
+RUNS, BACKFILL, MANIFESTS, JOBS, TABLES = (
+    json.loads((FOLDER / f"{name}.json").read_text()) for name in ("runs", "backfill", "manifests", "jobs", "tables")
+)
+
+
+class StoredWarehouse:
+    def __init__(self, url, client):
+        self.url, self.client = url, client
+
+    def rows(self, table, where="TRUE"):
+        """Return the rows in order, with dates as text."""
+        found = rows(self.client, f"SELECT * FROM `proj.{table}` WHERE {where}")
+        return sorted([str(value) if isinstance(value, date) else value for value in row] for row in found)
+
+    def sales(self, first, last):
+        """Return the source's rows for these dates, as a table that loaded each date once would hold them."""
+        return [[sale, day] for sale, _, day in self.rows("raw.sales") if first <= day <= last]
+
+    def audited_days(self, table, name):
+        """Return the date of each row that the script of `name` has added to an audit table."""
+        return [day for _, day in self.rows(f"audit.{table}", f"name = '{name}'")]
+
+    def fix_post_operations(self):
+        """Create the table for want of which the stored scripts failed."""
+        rows(self.client, "CREATE TABLE IF NOT EXISTS `proj.audit.published` (name STRING, day DATE)")
+
+
+def unpack_warehouse(folder):
+    with tarfile.open(FOLDER / "warehouse.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+@contextmanager
+def serve_warehouse(folder):
+    with local_warehouse(data_dir=folder) as url, closing(connect(url)) as client:
+        yield StoredWarehouse(url, client)
