@@ -13,7 +13,7 @@ from airflow.providers_manager import ProvidersManager
 from airflow.sdk import DAG, Asset
 from airflow.serialization.serialized_objects import LazyDeserializedDAG
 
-from airflow_sqlx.provider.dags.manifest import manifests_in
+from airflow_sqlx.provider.compat.serialized_dag import manifests_in
 
 SHOP = {
     "sources/raw.sqlx": 'config { type: "declaration", schema: "landing" }',

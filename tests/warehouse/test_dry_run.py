@@ -18,7 +18,7 @@ def test_an_upstream_table_that_does_not_exist_yet_is_no_failure(project, proxy,
     if dataset_exists:
         project.execute("SELECT 1")
     project.define(**SOURCES)
-    assert "no fault" in validate(project, "up").reason
+    assert "no error" in validate(project, "up").reason
     for name in ("down", "check", f"{project.dataset}_up_assertions_rowConditions"):
         report = validate(project, name)
         assert "not validated" in report.reason
@@ -39,5 +39,5 @@ def test_a_fault_in_the_sql_fails(project, kind, query):
 def test_a_schema_change_is_shown_and_not_made(project):
     project.execute("CREATE TABLE {ds}.up AS SELECT 1 AS id, 2 AS more; CREATE TABLE {ds}.down AS SELECT 1 AS id")
     project.define(**SOURCES)
-    assert validate(project, "down").reason == "the table exists; adds more; BigQuery found no fault in a dry run"
+    assert validate(project, "down").reason == "the table exists; adds more; BigQuery found no error in a dry run"
     assert project.rows("down") == [(1,)]
