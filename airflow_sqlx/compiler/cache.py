@@ -90,12 +90,25 @@ def _key(files: ProjectFiles, overrides: Overrides) -> str:
     )
     digest.update(b"".join(filter(None, contents)))
     # An install from git changes the compiler but not the version.
-    package = Path(airflow_sqlx.__file__).parent
-    for path in sorted(
-        [*package.glob("compiler/**/*.py"), *package.glob("compiler/engine/runtime/*.js"), package / "graph/model.py"]
-    ):
-        digest.update(path.read_bytes())
+    for path in compiler_files():
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+            digest.update(file.read())
     return digest.hexdigest()
+
+
+def compiler_files() -> list[str]:
+    """Return the paths of all of our own code that can shape a graph. Every cache hit pays for this, so no pathlib."""
+    package = airflow_sqlx.__path__[0]
+    found = [f"{package}/errors.py"]
+    folders = [f"{package}/{name}" for name in ("compiler", "graph", "sql")]
+    while folders:
+        with os.scandir(folders.pop()) as entries:
+            for entry in entries:
+                if entry.name.endswith((".py", ".js")):
+                    found.append(entry.path)
+                elif entry.name != "__pycache__" and entry.is_dir():
+                    folders.append(entry.path)
+    return sorted(found)
 
 
 def _read_checked(path: Path) -> memoryview:

@@ -14,6 +14,7 @@ from airflow_sqlx.graph.model import (
     Graph,
     Incremental,
     Operation,
+    Sql,
     Table,
     Target,
     UnitTest,
@@ -68,6 +69,10 @@ def _set_only(fields: Json) -> Json:
     return {key: value for key, value in fields.items() if value}
 
 
+def _texts(statements: tuple[Sql, ...]) -> list[str]:
+    return [statement.text for statement in statements]
+
+
 def _target(target: Target) -> _Target:
     return _Target(target.project, target.dataset, target.name)
 
@@ -100,9 +105,9 @@ def _own_fields(action: Action) -> tuple[str, Json]:
     if isinstance(action, Table):
         return "tables", _table(action)
     if isinstance(action, Assertion):
-        return "assertions", {"query": action.query, "parentAction": action.parent and _target(action.parent)}
+        return "assertions", {"query": action.query.text, "parentAction": action.parent and _target(action.parent)}
     if isinstance(action, Operation):
-        return "operations", {"queries": action.statements, "hasOutput": action.has_output}
+        return "operations", {"queries": _texts(action.statements), "hasOutput": action.has_output}
     if isinstance(action, Declaration):
         return "declarations", {}
     section = SECTIONS[action.type]
@@ -113,9 +118,9 @@ def _table(table: Table) -> Json:
     fields = {
         "type": table.type,
         "enumType": table.type.upper(),
-        "query": table.script.query,
-        "preOps": table.script.pre_operations,
-        "postOps": table.script.post_operations,
+        "query": table.script.query.text,
+        "preOps": _texts(table.script.pre_operations),
+        "postOps": _texts(table.script.post_operations),
         "materialized": table.materialized,
         "protected": table.protected,
         "bigquery": _bigquery(table),
@@ -125,10 +130,10 @@ def _table(table: Table) -> Json:
 
 def _incremental(incremental: Incremental) -> Json:
     return {
-        "incrementalQuery": incremental.script.query,
-        "incrementalPreOps": incremental.script.pre_operations,
-        "incrementalPostOps": incremental.script.post_operations,
-        "where": incremental.where,
+        "incrementalQuery": incremental.script.query.text,
+        "incrementalPreOps": _texts(incremental.script.pre_operations),
+        "incrementalPostOps": _texts(incremental.script.post_operations),
+        "where": incremental.where.text,
         "uniqueKey": incremental.unique_key,
         "onSchemaChange": incremental.on_schema_change,
         "incrementalStrategy": incremental.names_strategy and incremental.strategy.upper(),

@@ -3,10 +3,8 @@
 import re
 from collections.abc import Callable, Iterable
 
-from msgspec import Struct
-
 from airflow_sqlx.errors import SqlxError
-from airflow_sqlx.graph.model import Diagnostic
+from airflow_sqlx.graph.model import Diagnostic, Place
 
 MAX_SOURCE_LINE = 200
 
@@ -20,16 +18,6 @@ class CompileError(SqlxError):
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.errors))
-
-
-class Place(Struct, frozen=True, gc=False):
-    """A line of a project's file, or with `line` 0 the whole file."""
-
-    file: str
-    line: int = 0
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.line}" if self.line else self.file
 
 
 class SourceError(Exception):

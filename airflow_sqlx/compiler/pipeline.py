@@ -2,10 +2,11 @@
 
 import time
 
-from airflow_sqlx.compiler.diagnostics import Place, Problems
+from airflow_sqlx.compiler.diagnostics import Problems
 from airflow_sqlx.compiler.engine.evaluation import Evaluation
 from airflow_sqlx.compiler.engine.sandbox import Rendered, Report
 from airflow_sqlx.compiler.linking.actions import build_action
+from airflow_sqlx.compiler.linking.compiled_sql import SqlBuilder
 from airflow_sqlx.compiler.linking.config_reader import check_combinations
 from airflow_sqlx.compiler.linking.dependencies import link
 from airflow_sqlx.compiler.linking.naming import Names
@@ -14,7 +15,7 @@ from airflow_sqlx.compiler.project.files import ProjectFiles
 from airflow_sqlx.compiler.project.required_modules import Supply
 from airflow_sqlx.compiler.project.settings import apply_overrides, load_settings
 from airflow_sqlx.compiler.project.sources import read_sources
-from airflow_sqlx.graph.model import Action, Graph
+from airflow_sqlx.graph.model import Action, Graph, Place
 
 CONSOLE_LOGGER = "airflow_sqlx.console"
 
@@ -72,5 +73,7 @@ def _build_actions(evaluation: Evaluation) -> tuple[Action, ...]:
         check_combinations(node.config, problems)
         if node.config.type != "inline":
             sql = evaluation.rendered.get(node, unrendered)
-            actions.append(build_action(node, sql, dependencies, names.settings, problems))
+            targets = [names.nodes[row].target for row in dict.fromkeys(sql.named)]
+            builder = SqlBuilder(node, targets, evaluation.sources)
+            actions.append(build_action(node, sql, builder, dependencies, names.settings, problems))
     return tuple(actions)

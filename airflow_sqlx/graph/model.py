@@ -1,8 +1,12 @@
 """What a project compiles to. Everything downstream of the compiler reads these types and nothing else."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, msgpack, structs
+
+from airflow_sqlx.graph.source_map import SourceMap
+from airflow_sqlx.graph.sql_text import find_quoted_names, names_in_use, offset_of_line
 
 TableType = Literal["table", "view", "incremental"]
 Strategy = Literal["append", "merge", "insert_overwrite"]
@@ -22,6 +26,112 @@ class Target(Struct, frozen=True, order=True, array_like=True, gc=False):
 
     def __str__(self) -> str:
         return ".".join(part for part in (self.project, self.dataset, self.name) if part)
+
+
+class Place(Struct, frozen=True, gc=False):
+    """A line of a project's file, or the whole file if `line` is 0."""
+
+    file: str
+    line: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
+
+
+# The file, the lengths and lines of a SourceMap, and the targets that ref(), resolve() and self() returned.
+_Origin = tuple[str, list[int], list[int], list[Target]]
+
+
+class Sql(Struct, frozen=True, array_like=True, gc=False):
+    """Compiled SQL that knows which tables it refers to, and which line of which file each part came from.
+
+    `text` is plain SQL with no markers in it. A run can point its references at other tables with `bind`, and show a
+    BigQuery error at the user's line with `place_of`. `Sql(text)` has neither references nor source lines.
+
+    Two values are equal if their texts are: moving a query down its file does not change what it does.
+    """
+
+    text: str
+    # An encoded _Origin. Every task loads the whole graph but runs one action, so it is decoded only on demand.
+    origin: bytes = b""
+
+    @classmethod
+    def from_segments(
+        cls, text: str, file: str, lengths: Sequence[int], lines: Sequence[int], targets: Sequence[Target]
+    ) -> "Sql":
+        """Return SQL that came from `file`. `SourceMap` explains `lengths` and `lines`."""
+        return cls(text, msgpack.encode((file, lengths, lines, targets)))
+
+    @classmethod
+    def generated(cls, text: str, place: Place, targets: Sequence[Target] = ()) -> "Sql":
+        """Return SQL all of whose lines are attributed to `place`."""
+        return cls.from_segments(text, place.file, (), (-place.line,), targets)
+
+    @property
+    def references(self) -> tuple[Target, ...]:
+        """The targets from ref(), resolve() and self() that the text names, in code or in a string.
+
+        One that JavaScript took out of its backticks is included, although `bind` cannot replace it.
+        """
+        *_, targets = self._decode()
+        used = names_in_use(self.text, map(str, targets))
+        return tuple(target for target in dict.fromkeys(targets) if str(target) in used)
+
+    def bind(self, replacements: Mapping[Target, str], *, in_strings: bool = False) -> "Sql":
+        """Return the SQL with other text, such as a quoted name or a subquery, in place of some references.
+
+        Only targets from ref(), resolve() and self() are replaced, wherever their names stand in backticks. Comments
+        are left alone, and so are strings unless `in_strings` is set, as EXECUTE IMMEDIATE needs. Replacements are
+        inserted as they are, in one pass, and take the source line of the reference.
+        """
+        file, lengths, lines, targets = self._decode()
+        by_name = {f"`{target}`": replacements[target] for target in targets if target in replacements}
+        names = find_quoted_names(self.text, in_strings=in_strings) if by_name else ()
+        edits = [(name.start(), name.end(), by_name[name[0]]) for name in names if name[0] in by_name]
+        if not edits:
+            return self
+        text, lengths, lines = SourceMap(self.text, lengths, lines).replace(edits)
+        return self.from_segments(text, file, lengths, lines, targets)
+
+    def place_of(self, line: int) -> Place | None:
+        """Return the file and line that a line of `text` came from, or None if unknown. Lines count from 1.
+
+        Where one line joins text from several, its first character that is not white space decides.
+        """
+        offset = offset_of_line(self.text, line)
+        return None if offset is None else self.place_at(offset)
+
+    def place_at(self, offset: int) -> Place | None:
+        """Return the file and line that the character at `offset` came from, or None if unknown."""
+        file, lengths, lines, _ = self._decode()
+        if not file or not 0 <= offset <= len(self.text):
+            return None
+        return Place(file, SourceMap(self.text, lengths, lines).line_at(offset))
+
+    def _decode(self) -> _Origin:
+        return msgpack.decode(self.origin, type=_Origin) if self.origin else ("", [], [], [])
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __repr__(self) -> str:
+        return f"Sql({self.text!r})"
+
+    def __bool__(self) -> bool:
+        return bool(self.text)
+
+    def __eq__(self, other: object) -> bool:
+        return self.text == other.text if isinstance(other, Sql) else NotImplemented
+
+    # Struct has its own, which would compare `origin` too.
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+
+NO_SQL = Sql("")
 
 
 class Column(Frozen, frozen=True, kw_only=True):
@@ -51,9 +161,9 @@ class Storage(Frozen, frozen=True, kw_only=True):
 class Script(Frozen, frozen=True, kw_only=True):
     """One variant of a table's SQL, as written: parts may end in a comment or `;`, or hold only comments."""
 
-    query: str
-    pre_operations: tuple[str, ...] = ()
-    post_operations: tuple[str, ...] = ()
+    query: Sql
+    pre_operations: tuple[Sql, ...] = ()
+    post_operations: tuple[Sql, ...] = ()
 
 
 class Incremental(Frozen, frozen=True, kw_only=True):
@@ -61,7 +171,7 @@ class Incremental(Frozen, frozen=True, kw_only=True):
 
     script: Script
     strategy: Strategy = "append"
-    where: str = ""
+    where: Sql = NO_SQL
     unique_key: tuple[str, ...] = ()
     update_partition_filter: str = ""
     predicates: tuple[str, ...] = ()
@@ -106,12 +216,12 @@ class Table(BaseAction, frozen=True, kw_only=True):
 
 
 class Operation(BaseAction, frozen=True, kw_only=True):
-    statements: tuple[str, ...]
+    statements: tuple[Sql, ...]
     has_output: bool = False
 
 
 class Assertion(BaseAction, frozen=True, kw_only=True):
-    query: str
+    query: Sql
     # The table whose `assertions` config made this one.
     parent: Target | None = None
 
@@ -130,6 +240,23 @@ class Unsupported(BaseAction, frozen=True, kw_only=True):
 
 
 Action = Table | Operation | Assertion | Declaration | Unsupported
+_SQL_FIELDS = ("query", "statements", "pre_operations", "post_operations", "where", "script", "incremental")
+
+
+def encode_without_origins(action: Action) -> bytes:
+    """Encode an action for a digest, with its SQL as plain text, so that SQL that only moved counts as unchanged."""
+    return msgpack.encode(_with_plain_sql(action))
+
+
+def _with_plain_sql(value: Any) -> Any:
+    if isinstance(value, Sql):
+        return value if value is NO_SQL else value.text  # A default is left out of the encoding.
+    if isinstance(value, tuple) and value and isinstance(value[0], Sql):
+        return tuple(sql.text for sql in value)
+    if isinstance(value, BaseAction | Script | Incremental):
+        fields = {name: _with_plain_sql(getattr(value, name)) for name in _SQL_FIELDS if hasattr(value, name)}
+        return structs.replace(value, **fields)
+    return value
 
 
 class UnitTest(Frozen, frozen=True, kw_only=True):

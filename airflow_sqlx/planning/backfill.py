@@ -74,7 +74,7 @@ def _appends_as_it_builds(table: Table) -> bool:
 
 
 def _words(script: Script) -> list[str]:
-    return " ".join((*script.pre_operations, script.query, *script.post_operations)).split()
+    return " ".join(sql.text for sql in (*script.pre_operations, script.query, *script.post_operations)).split()
 
 
 def _build_sql(action: Action | None) -> object:

@@ -4,7 +4,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from airflow_sqlx.graph.model import Assertion, Incremental, Operation, Script, Table, Target
+from airflow_sqlx.graph.model import Assertion, Incremental, Operation, Script, Sql, Table, Target
 from airflow_sqlx.planning import building, governance, table_layout
 from airflow_sqlx.planning.columns import Fields, fit
 from airflow_sqlx.planning.metadata import check_metadata
@@ -18,7 +18,6 @@ from airflow_sqlx.planning.strategies import new_rows, write_incrementally
 from airflow_sqlx.planning.table_state import TableState
 from airflow_sqlx.sql.quoting import quote_name
 from airflow_sqlx.sql.statements import Splitter, Statement
-from airflow_sqlx.sql.tokens import mentions, tokenize
 
 _RESUMED = "the statements that an earlier try committed are left out"
 
@@ -140,18 +139,15 @@ def _controls_at_risk(table: Table, state: TableState, parts: Parts, facts: Fact
 def _plan_assertion(assertion: Assertion, facts: Facts) -> Plan:
     query = assertion.query
     if assertion.parent and (parent := facts.table(assertion.parent)):
-        query = _over_every_partition(query, assertion.parent, parent)
+        query = _over_every_partition(query, parent)
     count = f"SELECT COUNT(*) AS failing_rows FROM {quote_name(assertion.target)}"
-    parts = parts_of(Script(query=query, post_operations=(count,)))
+    parts = parts_of(Script(query=query, post_operations=(Sql(count),)))
     sql, _ = assemble([], Write(building.create(assertion, parts.query.text, replace_existing=True)), parts.after)
     return Plan(cause=Cause.ASSERTION, sql=sql, probe_sql=probe_of(parts).sql)
 
 
-def _over_every_partition(query: str, table: Target, state: TableState) -> str:
+def _over_every_partition(query: Sql, state: TableState) -> Sql:
     """A built-in assertion reads the whole table, which BigQuery may refuse to do without a partition filter."""
     for condition in table_layout.every_partition(state):
-        for token in reversed(tokenize(query)):
-            if token.kind == "name" and mentions(token.text, table):
-                filtered = f"(SELECT * FROM {token.text} WHERE {condition})"
-                query = query[: token.start] + filtered + query[token.start + len(token.text) :]
+        query = query.bind({table: f"(SELECT * FROM `{table}` WHERE {condition})" for table in query.references})
     return query

@@ -19,9 +19,9 @@ _OLD_ALIASES = {"T": "DATAFORM_DEST", "S": "DATAFORM_SOURCE"}
 
 
 def new_rows(incremental: Incremental, query: str) -> str:
-    if not tokenize(incremental.where):
+    if not tokenize(incremental.where.text):
         return query
-    return f"SELECT * FROM (\n{query}\n) AS subquery\nWHERE {incremental.where.strip()}"
+    return f"SELECT * FROM (\n{query}\n) AS subquery\nWHERE {incremental.where.text.strip()}"
 
 
 def write_incrementally(table: Table, incremental: Incremental, state: TableState, fit: Fitting) -> Write:

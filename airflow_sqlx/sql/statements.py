@@ -10,7 +10,8 @@ from itertools import takewhile
 
 from msgspec import Struct
 
-from airflow_sqlx.graph.model import Target
+from airflow_sqlx.graph.model import NO_SQL, Place, Sql, Target
+from airflow_sqlx.graph.sql_text import offset_of_line
 from airflow_sqlx.sql.tokens import Token, lines, mentions, tokenize, without_comments
 
 _DML = ("INSERT", "UPDATE", "DELETE", "MERGE", "TRUNCATE")
@@ -90,6 +91,14 @@ class Statement(Struct, frozen=True):
     last_line: int
     # False for a block that one part of a script opens and another closes.
     whole: bool
+    # The SQL that it was split from, and the offset of `text` in it.
+    source: Sql = NO_SQL
+    offset: int = 0
+
+    def place_of(self, line: int) -> Place | None:
+        """Return the file and line that a line of `text` came from, or None if unknown. Lines count from 1."""
+        offset = offset_of_line(self.text, line)
+        return None if offset is None else self.source.place_at(self.offset + offset)
 
     @property
     def code(self) -> str:
@@ -124,10 +133,13 @@ class Splitter:
     def __init__(self) -> None:
         self._temporary: set[str] = set()
 
-    def split(self, parts: Iterable[str]) -> list[Statement]:
-        return [statement for part in parts for statement in self._statements(part)]
+    def split(self, parts: Iterable[Sql | str]) -> list[Statement]:
+        """Split each part into its statements, and return them all in order."""
+        sources = (Sql(part) if isinstance(part, str) else part for part in parts)
+        return [statement for source in sources for statement in self._statements(source)]
 
-    def _statements(self, sql: str) -> Iterator[Statement]:
+    def _statements(self, source: Sql) -> Iterator[Statement]:
+        sql = source.text
         tokens: list[Token] = []
         commands: list[Command] = []
         depth, start, line = 0, 0, 1
@@ -143,8 +155,9 @@ class Splitter:
             last_line = line + len(lines(sql[start:end])) - 1
             if tokens:
                 first_line = line + len(lines(sql[start : tokens[0].start])) - 1
-                text = sql[start:end].strip()
-                yield Statement(text, tokens, commands, first_line, last_line, whole=depth == 0)
+                text = sql[start:end].lstrip()
+                offset = end - len(text)
+                yield Statement(text.rstrip(), tokens, commands, first_line, last_line, depth == 0, source, offset)
             tokens, commands, depth, start, line = [], [], 0, end + 1, last_line
 
     def _command(self, tokens: list[Token]) -> Command:
@@ -156,7 +169,7 @@ class Splitter:
         return Command(tokens, _effect(tokens, temporary=name in self._temporary), path)
 
 
-def split(sql: str) -> list[Statement]:
+def split(sql: Sql | str) -> list[Statement]:
     return Splitter().split([sql])
 
 

@@ -7,19 +7,10 @@ import re
 from typing import NamedTuple
 
 from airflow_sqlx.graph.model import Target
+from airflow_sqlx.graph.sql_text import COMMENT_STRING_OR_NAME, LINE_BREAK
 
-_TOKEN = re.compile(
-    r"""
-      (?P<comment> (?:--|\#)[^\r\n]* | /\*.*?(?:\*/|\Z) )
-    | (?P<string> [rRbB]{0,2} (?: '''(?:\\.|[^\\])*?''' | \"\"\"(?:\\.|[^\\])*?\"\"\"
-                                | '(?:\\.|[^\\'\n])*+' | "(?:\\.|[^\\"\n])*+" ) )
-    | (?P<name> `(?:\\.|[^\\`\n])*+` )
-    | (?P<word> @{0,2}\w+ )
-    | (?P<symbol> \S )
-    """,
-    re.VERBOSE | re.DOTALL,
-)
-_LINE_BREAK = re.compile(r"\r\n|\r|\n")
+_TOKEN = re.compile(COMMENT_STRING_OR_NAME + r"| (?P<word> @{0,2}\w+ ) | (?P<symbol> \S )", re.VERBOSE | re.DOTALL)
+_LINE_BREAK = re.compile(LINE_BREAK)
 
 
 class Token(NamedTuple):

@@ -44,4 +44,4 @@ class Site:
 
 
 def _names_dataset(action: Runnable) -> bool:
-    return isinstance(action, Operation) and any(action.target.dataset in sql for sql in action.statements)
+    return isinstance(action, Operation) and any(action.target.dataset in sql.text for sql in action.statements)

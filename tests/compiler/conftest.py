@@ -37,6 +37,6 @@ def evaluated(compiled):
 
     def evaluate(expression, files=None, **options):
         graph = compiled({"probe.sqlx": f"${{{expression}}}"} | (files or {}), **options)
-        return next(action for action in graph.actions if action.target.name == "probe").statements[0]
+        return next(action for action in graph.actions if action.target.name == "probe").statements[0].text
 
     return evaluate

@@ -9,6 +9,10 @@ def needs(action):
     return [target.name for target in action.dependencies]
 
 
+def texts(statements):
+    return tuple(statement.text for statement in statements)
+
+
 def table(config="", sql="select 1 as id", kind="table"):
     return f'config {{ type: "{kind}", {config} }}\n{sql}\n'
 

@@ -12,6 +12,8 @@ import pytest
 import airflow_sqlx
 from airflow_sqlx.compiler import pipeline
 from airflow_sqlx.compiler.api import compile_project
+from airflow_sqlx.compiler.cache import compiler_files
+from airflow_sqlx.compiler.engine.sandbox import RUNTIME
 from airflow_sqlx.compiler.options import CacheOptions, Overrides
 from tests.compiler.graphs import table
 from tests.support.projects import write_project
@@ -100,6 +102,15 @@ def test_is_keyed_by_overrides_and_version(cached, monkeypatch):
     assert cached.hits(Overrides(vars={"v": "1"}))
     monkeypatch.setattr(airflow_sqlx, "__version__", "next")
     assert not cached.hits()
+
+
+def test_is_keyed_by_all_the_code_that_compiles(cached):
+    script = (
+        "import sys, pathlib; from airflow_sqlx.compiler import api; api.compile_project(pathlib.Path(sys.argv[1]));"
+        "print(*(module.__file__ for name, module in sys.modules.items() if 'airflow_sqlx.' in name), sep='\\n')"
+    )
+    modules = subprocess.check_output([sys.executable, "-c", script, cached.project], text=True).splitlines()
+    assert {*modules, *map(str, RUNTIME.glob("*.js"))} <= set(compiler_files())
 
 
 def test_is_keyed_by_the_clock_if_it_was_read(cached):

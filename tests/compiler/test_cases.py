@@ -5,7 +5,7 @@ import sqlglot
 
 from airflow_sqlx.compiler.api import compile_project
 from airflow_sqlx.compiler.diagnostics import CompileError
-from tests.compiler.graphs import by_name, needs, warnings
+from tests.compiler.graphs import by_name, needs, texts, warnings
 from tests.support.projects import CASES
 
 
@@ -26,18 +26,21 @@ def errors(case):
 def test_sql_is_kept_exactly(case):
     for action in actions(case).values():
         _, sql = (CASES / case / action.file).read_text().split("}", 1)
-        assert (action.script.query, action.dependencies) == (sql, ())
+        assert (action.script.query.text, action.dependencies) == (sql, ())
 
 
 def test_dashes_in_a_quoted_identifier_start_no_comment():
     action = actions("dashes-in-quoted-identifier")["a"]
-    assert (action.script.query.strip(), needs(action)) == ("select 1 as `low--high` from `proj.ds.base`", ["base"])
+    assert (action.script.query.text.strip(), needs(action)) == (
+        "select 1 as `low--high` from `proj.ds.base`",
+        ["base"],
+    )
 
 
 def test_hash_comment_hides_quotes_but_not_placeholders():
     found = actions("hash-comment")
-    assert found["a"].script.query.strip() == "# the customer's id\nselect id from `proj.ds.base`"
-    assert found["a"].script.post_operations == (" select 2 ",)
+    assert found["a"].script.query.text.strip() == "# the customer's id\nselect id from `proj.ds.base`"
+    assert texts(found["a"].script.post_operations) == (" select 2 ",)
     assert needs(found["b"]) == ["base"]
 
 
@@ -47,16 +50,16 @@ def test_config_needs_no_space():
 
 def test_two_pre_operations_blocks_both_run_in_order():
     script = actions("two-preop-blocks")["a"].script
-    assert script.pre_operations == (" declare lo int64 default 1 ", " declare hi int64 default 2 ")
+    assert texts(script.pre_operations) == (" declare lo int64 default 1 ", " declare hi int64 default 2 ")
 
 
 @pytest.mark.parametrize(("case", "value"), [("two-js-blocks", 3), ("js-implicit-global", 5)])
 def test_js_blocks(case, value):
-    assert {action.script.query.strip() for action in actions(case).values()} == {f"select {value} as n"}
+    assert {action.script.query.text.strip() for action in actions(case).values()} == {f"select {value} as n"}
 
 
 def test_type_chains():
-    found = {name: (action.type, action.script.query) for name, action in actions("js-type-chain").items()}
+    found = {name: (action.type, action.script.query.text) for name, action in actions("js-type-chain").items()}
     assert found == {"chained": ("incremental", "select 1 as id"), "chained_view": ("view", "select 1 as id")}
 
 
@@ -66,7 +69,7 @@ def test_shared_config_is_not_changed():
 
 
 def test_multiline_row_condition_is_valid_sql():
-    query = actions("multiline-row-condition")["ds_a_assertions_rowConditions"].query
+    query = actions("multiline-row-condition")["ds_a_assertions_rowConditions"].query.text
     assert r"'qty > 0\n  and qty < 100'" in query
     assert sqlglot.parse_one(query, "bigquery").selects[0].this.this == "qty > 0\n  and qty < 100"
 
@@ -76,7 +79,10 @@ def test_separator(compiled):
     assert (file, line) == ("a.sqlx", 3)
     assert "--- at the end of a line" in message
     [operation] = compiled({"ops.sqlx": (CASES / "separator/definitions/ops.sqlx").read_text()}).actions
-    assert [statement.strip() for statement in operation.statements] == ["select 1", "select 2\n----\n--- heading\n, 3"]
+    assert [statement.text.strip() for statement in operation.statements] == [
+        "select 1",
+        "select 2\n----\n--- heading\n, 3",
+    ]
 
 
 def test_literal_dollar_brace(compiled):
@@ -85,12 +91,12 @@ def test_literal_dollar_brace(compiled):
     assert "customer is not defined" in message
     assert '${"$"}{' in message
     [action] = compiled({"b.sqlx": (CASES / "literal-dollar-brace/definitions/b.sqlx").read_text()}).actions
-    assert action.script.query.strip() == "select 'Dear ${customer}' as tpl"
+    assert action.script.query.text.strip() == "select 'Dear ${customer}' as tpl"
 
 
 def test_backslash_in_when_is_dropped_with_a_warning():
     graph = compile_project(CASES / "backslash-in-when")
-    assert graph.actions[0].incremental.script.query.strip().endswith("r'\\d')\nand regexp_contains(sku, r'd')")
+    assert graph.actions[0].incremental.script.query.text.strip().endswith("r'\\d')\nand regexp_contains(sku, r'd')")
     assert warnings(graph) == [
         r"a.sqlx:3: JavaScript does not keep the backslash of \d in a string. Write \\d to keep it."
     ]
@@ -137,5 +143,5 @@ def test_protected_is_false_unless_set():
 
 def test_empty_operations_are_dropped():
     action = actions("empty-preop")["a"]
-    assert (action.script.pre_operations, action.script.post_operations) == ((), ())
-    assert action.incremental.script.pre_operations == (" delete from `proj.ds.a` where id < 0 ",)
+    assert (texts(action.script.pre_operations), texts(action.script.post_operations)) == ((), ())
+    assert texts(action.incremental.script.pre_operations) == (" delete from `proj.ds.a` where id < 0 ",)

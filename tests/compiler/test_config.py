@@ -5,7 +5,7 @@ import sqlglot
 
 from airflow_sqlx.compiler.options import Overrides
 from airflow_sqlx.graph.model import Column, Target, Unsupported
-from tests.compiler.graphs import by_name, needs, table, warnings
+from tests.compiler.graphs import by_name, needs, table, texts, warnings
 
 
 @pytest.mark.parametrize(
@@ -88,8 +88,8 @@ def test_older_spellings(compiled):
     """
     found = by_name(compiled({"old.js": script}))
     assert (found["a"].tags, found["a"].columns) == (("one",), (Column(path=("id",), description="Key"),))
-    assert (found["b"].statements, needs(found["b"])) == (("x", "y"), ["a"])
-    assert (found["d"].script.query, needs(found["d"])) == ("select * from (select * from `proj.ds.a`)", ["a"])
+    assert (texts(found["b"].statements), needs(found["b"])) == (("x", "y"), ["a"])
+    assert (found["d"].script.query.text, needs(found["d"])) == ("select * from (select * from `proj.ds.a`)", ["a"])
     assert "c" not in found
 
 
@@ -100,7 +100,7 @@ def test_rules_of_core_2_hold_where_it_is_declared(compiled):
         "includes/b.js": "exports.n = a.n + 1",
         "orders.daily.sqlx": table(sql="${b.n}"),
     }
-    assert by_name(compiled(files))["orders"].script.query.strip() == "2"
+    assert by_name(compiled(files))["orders"].script.query.text.strip() == "2"
 
 
 def test_every_method_chains_and_keeps_what_came_before(compiled):
@@ -113,8 +113,8 @@ def test_every_method_chains_and_keeps_what_came_before(compiled):
     [action] = compiled({"a.js": script}).actions
     assert (action.tags, action.protected, action.incremental.strategy) == (("a", "b"), True, "merge")
     assert (action.storage.partition_by, action.storage.cluster_by) == ("day", ("id",))
-    assert (action.script.pre_operations, action.script.post_operations) == (("p",), ("x", "y"))
-    assert (action.incremental.where, action.canonical_target.dataset) == ("`proj.other.t`", "other")
+    assert (texts(action.script.pre_operations), texts(action.script.post_operations)) == (("p",), ("x", "y"))
+    assert (action.incremental.where.text, action.canonical_target.dataset) == ("`proj.other.t`", "other")
 
 
 def test_an_undefined_argument_turns_nothing_on_but_safeguards(compiled):
@@ -126,7 +126,10 @@ def test_an_undefined_argument_turns_nothing_on_but_safeguards(compiled):
 def test_sql_may_configure_its_action(compiled):
     sql = "${ctx.tags('late')}${ctx.preOps('once')}select 1"
     action, check = compiled({"a.sqlx": table("assertions: {nonNull: 'id'}", sql, "incremental")}).actions
-    assert (action.script.pre_operations, action.incremental.script.pre_operations) == (("once",), ("once",))
+    assert (texts(action.script.pre_operations), texts(action.incremental.script.pre_operations)) == (
+        ("once",),
+        ("once",),
+    )
     assert check.tags == ("late",)
 
 
@@ -139,7 +142,7 @@ def test_overrides_change_targets_but_never_canonical_targets(compiled):
     overrides = Overrides(default_dataset="other", disable_assertions=True, vars={"v": "7"}, **affixes)
     plain, changed = compiled(files).actions, compiled(files, overrides).actions
     assert [each.canonical_target for each in changed] == [each.canonical_target for each in plain]
-    assert changed[0].script.query.strip() == "`proj.in.raw` `proj_p.other_d.n_a` 7"
+    assert changed[0].script.query.text.strip() == "`proj.in.raw` `proj_p.other_d.n_a` 7"
     assert changed[1].target == Target("proj_p", "ds_checks_d", "n_other_a_assertions_rowConditions")
     assert (changed[1].parent, changed[1].disabled, changed[0].disabled) == (changed[0].target, True, False)
 
@@ -163,13 +166,13 @@ def test_dependencies_on_assertions(compiled):
 def test_built_in_assertions_filter_on_the_partition_column(compiled, partition):
     config = f"partitionBy: '{partition}', requirePartitionFilter: true, assertions: {{uniqueKey: 'a', nonNull: 'a'}}"
     _, unique, conditions = compiled({"a.sqlx": table(config)}).actions
-    assert all("WHERE (day IS NULL OR day IS NOT NULL)" in check.query for check in (unique, conditions))
+    assert all("WHERE (day IS NULL OR day IS NOT NULL)" in check.query.text for check in (unique, conditions))
 
 
 @pytest.mark.parametrize("condition", ["a != 'it\\'s'", "a > 0 -- why", "a > 0 # why", 'a != r"\\d"', "a or\r\nb"])
 def test_any_row_condition_gives_valid_sql(compiled, condition):
     _, check = compiled({"a.sqlx": table(f"assertions: {{rowConditions: [{condition!r}, 'b']}}")}).actions
-    assert sqlglot.parse_one(check.query, "bigquery").left.selects[0].this.this == condition
+    assert sqlglot.parse_one(check.query.text, "bigquery").left.selects[0].this.this == condition
 
 
 def test_built_in_assertions_find_bad_rows_in_every_partition(compiled, bigquery, dataset):
@@ -181,8 +184,8 @@ def test_built_in_assertions_find_bad_rows_in_every_partition(compiled, bigquery
         f"create table {dataset}.t partition by day options (require_partition_filter = true) as "
         "select 1 as id, date '2026-01-01' as day union all select 1, null union all select 2, null"
     )
-    assert [tuple(row) for row in bigquery.query_and_wait(unique.query)] == [(1, 2)]
-    assert [row["id"] for row in bigquery.query_and_wait(conditions.query)] == [1, 1]
+    assert [tuple(row) for row in bigquery.query_and_wait(unique.query.text)] == [(1, 2)]
+    assert [row["id"] for row in bigquery.query_and_wait(conditions.query.text)] == [1, 1]
 
 
 def test_what_cannot_run_keeps_its_edges(compiled):
@@ -214,7 +217,7 @@ def test_what_cannot_run_keeps_its_edges(compiled):
 def test_actions_yaml(compiled, refused):
     files = {"actions.yaml": "actions:\n- view:\n    filename: a.sql", "a.sql": "select '${x}\\n'", "spare.sql": ""}
     graph = compiled(files)
-    assert (graph.actions[0].script.query, graph.actions[0].file) == ("select '${x}\\n'", "definitions/a.sql")
+    assert (graph.actions[0].script.query.text, graph.actions[0].file) == ("select '${x}\\n'", "definitions/a.sql")
     assert warnings(graph)[0].startswith("spare.sql: Nothing uses this file.")
     files["actions.yaml"] += (
         "\n- table:\n    filename: spare.sql\n    tagz: []\n- table:\n    filename: no.sql\n- tabel: {}"

@@ -30,7 +30,7 @@ SAVED_AS = {
 @pytest.mark.parametrize("form", SAVED_AS)
 def test_same_graph(compiled, form):
     clean = compiled(PROJECT)
-    assert by_name(clean)["café"].script.query.endswith("select 'a\nbéZürich' from `p.d.売上`\n")
+    assert by_name(clean)["café"].script.query.text.endswith("select 'a\nbéZürich' from `p.d.売上`\n")
     assert compiled({name: SAVED_AS[form](text) for name, text in PROJECT.items()}) == clean
 
 

@@ -125,7 +125,7 @@ def test_each_cycle_prints_its_chain(refused):
 
 def test_a_long_chain_needs_no_recursion(compiled):
     script = "for (let n = 0; n < 3000; n++) publish(`t${n}`, ctx => n ? ctx.ref(`t${n - 1}`) : 'select 1')"
-    assert compiled({"a.js": script}).actions[-1].script.query == "`proj.ds.t2998`"
+    assert compiled({"a.js": script}).actions[-1].script.query.text == "`proj.ds.t2998`"
 
 
 def test_console_goes_to_the_log(compiled, caplog, capfd):

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from tests.compiler.fuzz_lexer import check_one, random_text
-from tests.compiler.graphs import by_name, needs, table, warnings
+from tests.compiler.graphs import by_name, needs, table, texts, warnings
 
 TROUBLE = [
     "'",
@@ -102,7 +102,7 @@ def test_sql_outside_placeholders_survives(compiled, seed):
     found = by_name(compiled({"base.sqlx": table()} | {f"{name}.sqlx": text for name, (text, _) in tables.items()}))
     for name, (text, expected) in tables.items():
         script = found[name].script
-        assert (script.query, script.pre_operations, script.post_operations) == expected, text
+        assert (script.query.text, texts(script.pre_operations), texts(script.post_operations)) == expected, text
         assert needs(found[name]) == (["base"] if 'ref("base")' in text else [])
 
 
@@ -128,12 +128,15 @@ def test_random_text_is_lexed_or_refused():
     ],
 )
 def test_statements(compiled, source, statements):
-    assert list(compiled({"a.sqlx": source}).actions[0].statements) == statements
+    assert list(texts(compiled({"a.sqlx": source}).actions[0].statements)) == statements
 
 
 def test_hash_comment_closes_only_a_block_of_one_line(compiled):
     [action] = compiled({"a.sqlx": table(sql="pre_operations { a # why }\nb post_operations {\nc # :}\n}")}).actions
-    assert (action.script.pre_operations, action.script.post_operations) == ((" a # why ",), ("\nc # :}\n",))
+    assert (texts(action.script.pre_operations), texts(action.script.post_operations)) == (
+        (" a # why ",),
+        ("\nc # :}\n",),
+    )
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.compiler.graphs import by_name, needs, table
+from tests.compiler.graphs import by_name, needs, table, texts
 
 MODULES = {
     "/index.js": "module.exports = 'root'",
@@ -111,9 +111,9 @@ def test_packages_can_reach_inside(compiled):
         """,
     }
     found = by_name(compiled(files))
-    assert (found["a"].script.pre_operations, found["a"].tags) == (("-- a", "mine"), ("own", "patched"))
-    assert (found["b"].script.pre_operations, found["b"].reservation) == (("-- b",), "none")
-    assert (found["c"].statements, needs(found["c"])) == (("`proj.other.b`c",), ["b"])
+    assert (texts(found["a"].script.pre_operations), found["a"].tags) == (("-- a", "mine"), ("own", "patched"))
+    assert (texts(found["b"].script.pre_operations), found["b"].reservation) == (("-- b",), "none")
+    assert (texts(found["c"].statements), needs(found["c"])) == (("`proj.other.b`c",), ["b"])
 
 
 def test_a_write_to_internals_is_never_lost(refused):

@@ -75,7 +75,7 @@ def test_links_inside_the_project_work_as_volumes_mount_them(tmp_path):
     (data / "definitions/loop").symlink_to(".")
     (tmp_path / "current").symlink_to(volume)
     [action] = compile_project(tmp_path / "current").actions
-    assert (action.file, action.script.query.strip()) == ("definitions/a.sqlx", "7")
+    assert (action.file, action.script.query.text.strip()) == ("definitions/a.sqlx", "7")
 
 
 def test_two_links_to_one_folder_are_both_followed(tmp_path):
@@ -198,7 +198,7 @@ def test_random_numbers_depend_on_the_file_alone(compiled):
     files = {"b.sqlx": "${[Math.random(), Math.random()]}"}
     alone, together = by_name(compiled(files)), by_name(compiled(files | {"a.sqlx": files["b.sqlx"]}))
     assert alone["b"] == together["b"]
-    assert len({*together["a"].statements[0].split(","), *together["b"].statements[0].split(",")}) == 4
+    assert len({*together["a"].statements[0].text.split(","), *together["b"].statements[0].text.split(",")}) == 4
 
 
 def test_nothing_is_left_behind(evaluated):

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from airflow_sqlx.compiler.diagnostics import Place, Problems, SourceError, line_at
+from airflow_sqlx.compiler.diagnostics import Problems, SourceError, line_at
 from airflow_sqlx.compiler.engine.javascript_errors import FailureReporter, Tracer
 from airflow_sqlx.compiler.engine.sandbox import Definition, Failure, Rendered, Report, Sandbox, Stopped
 from airflow_sqlx.compiler.linking.action_config import TABLES, TYPES, Config
@@ -14,7 +14,7 @@ from airflow_sqlx.compiler.project.files import ProjectFiles
 from airflow_sqlx.compiler.project.required_modules import Supply
 from airflow_sqlx.compiler.project.settings import project_config
 from airflow_sqlx.compiler.project.sources import Sources, check_structure
-from airflow_sqlx.graph.model import Target, UnitTest
+from airflow_sqlx.graph.model import Place, Target, UnitTest
 
 # Dataform renders actions in this order, and drops one that is defined once its own turn has begun.
 RENDERING_ORDER = dict.fromkeys(TABLES, 0) | {"operations": 1, "assertion": 2, "declaration": 3}
@@ -30,7 +30,7 @@ class Evaluation:
         self.rendered: dict[Node, Rendered] = {}
         self.tests: list[UnitTest] = []
         self._files = files
-        self._sources = sources
+        self.sources = sources
         sqlx_lines = max((program.code.count("\n") + 1 for program in sources.programs.values()), default=0)
         self._sandbox = Sandbox(files.limits, deadline, sqlx_lines)
         self._tracer = Tracer(self._sandbox, sources.sqlx)
@@ -54,7 +54,7 @@ class Evaluation:
         return report
 
     def _load(self, supply: Supply, clock_milliseconds: int) -> None:
-        sandbox, sources = self._sandbox, self._sources
+        sandbox, sources = self._sandbox, self.sources
         request = {
             "clock": clock_milliseconds,
             "projectConfig": project_config(self.names.settings),
@@ -75,7 +75,7 @@ class Evaluation:
             self.names.settings = msgspec.structs.replace(self.names.settings, **affixes)
 
     def _load_definition(self, file: str) -> bool:
-        if (program := self._sources.programs.get(file)) is None:
+        if (program := self.sources.programs.get(file)) is None:
             return bool(self._sandbox.run("loadScript", file))
         function = self._sandbox.compile_sqlx(file, program.code)
         if isinstance(function, Failure):
@@ -102,7 +102,7 @@ class Evaluation:
         return self._sandbox.run_promises() or bool(definitions)
 
     def _config(self, definition: Definition) -> Config:
-        file, sqlx = definition.file, self._sources.sqlx.get(definition.file)
+        file, sqlx = definition.file, self.sources.sqlx.get(definition.file)
         place = self._tracer.origin(file, definition.stack) if definition.stack else Place(file, definition.line)
         if sqlx and not definition.stack:
             place = Place(file, line_at(sqlx.text, sqlx.configs[-1][0]) if sqlx.configs else 1)

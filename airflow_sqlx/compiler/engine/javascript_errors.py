@@ -3,13 +3,14 @@
 import re
 from collections.abc import Mapping
 
-from airflow_sqlx.compiler.diagnostics import Place, Problems
+from airflow_sqlx.compiler.diagnostics import Problems
 from airflow_sqlx.compiler.engine.sandbox import Failure, Sandbox
 from airflow_sqlx.compiler.linking.action_config import Reference
 from airflow_sqlx.compiler.linking.naming import Names, stem
 from airflow_sqlx.compiler.syntax.codegen import source_line
 from airflow_sqlx.compiler.syntax.lexer import Sqlx
 from airflow_sqlx.errors import did_you_mean
+from airflow_sqlx.graph.model import Place
 
 CONTEXT_FUNCTIONS = ("ref", "resolve", "self", "when", "incremental", "name", "schema", "database")
 API = ("dataform", "publish", "operate", "assert", "declare", "test", "require", "getContents")

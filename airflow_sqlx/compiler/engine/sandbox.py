@@ -14,9 +14,9 @@ import _quickjs
 import msgspec
 from msgspec import Struct
 
-from airflow_sqlx.compiler.diagnostics import Place
 from airflow_sqlx.compiler.options import Limits
 from airflow_sqlx.compiler.project.files import MEGABYTE
+from airflow_sqlx.graph.model import Place
 
 T = TypeVar("T")
 RUNTIME = Path(__file__).with_name("runtime")
@@ -45,19 +45,31 @@ class Definition(Struct, array_like=True, gc=False):
     patches: list[dict[str, Any]]
 
 
+class RenderedSql(Struct, frozen=True, array_like=True, gc=False):
+    """A piece of SQL, and the SQLX statement in it, if any. `start` and `lengths` count UTF-16 units."""
+
+    text: str = ""
+    file: str = ""
+    # The key of the statement's template, its offset in `text`, and the length of each placeholder's result.
+    statement: int = 0
+    start: int = 0
+    lengths: tuple[int, ...] = ()
+
+
 # The query, the pre-operations and the post-operations.
-RenderedScript = tuple[str, tuple[str, ...], tuple[str, ...]]
+RenderedScript = tuple[RenderedSql, tuple[RenderedSql, ...], tuple[RenderedSql, ...]]
 
 
 class Rendered(Struct, gc=False):
     type: str = ""
-    # Rows of the table of names.
+    # Rows of the table of names: those that ref() made dependencies, and all that ref(), resolve() and self() returned.
     references: tuple[int, ...] = ()
-    script: RenderedScript = ("", (), ())
+    named: tuple[int, ...] = ()
+    script: RenderedScript = (RenderedSql(), (), ())
     incremental: RenderedScript | None = None
-    where: str = ""
+    where: RenderedSql = RenderedSql()
     # An operation's, or a unit test's query and expected query.
-    statements: tuple[str, ...] = ()
+    statements: tuple[RenderedSql, ...] = ()
     # What the action's own SQL changed in its config.
     patches: list[dict[str, Any]] = []
 

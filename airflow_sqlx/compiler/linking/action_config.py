@@ -6,8 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from airflow_sqlx.compiler import config_values
-from airflow_sqlx.compiler.diagnostics import Place
-from airflow_sqlx.graph.model import Column, OnSchemaChange
+from airflow_sqlx.graph.model import Column, OnSchemaChange, Place
 
 TABLES = frozenset({"table", "view", "incremental", "inline"})
 HOSTED = frozenset({"notebook", "dataPreparation", "propertyGraph"})

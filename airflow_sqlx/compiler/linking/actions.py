@@ -4,10 +4,12 @@ import re
 from typing import Any
 
 from airflow_sqlx.compiler.diagnostics import Problems
-from airflow_sqlx.compiler.engine.sandbox import Rendered, RenderedScript
+from airflow_sqlx.compiler.engine.sandbox import Rendered, RenderedScript, RenderedSql
 from airflow_sqlx.compiler.linking.action_config import HOSTED, Config
+from airflow_sqlx.compiler.linking.compiled_sql import SqlBuilder
 from airflow_sqlx.compiler.linking.naming import Node
 from airflow_sqlx.graph.model import (
+    NO_SQL,
     Action,
     Assertion,
     Declaration,
@@ -16,6 +18,7 @@ from airflow_sqlx.graph.model import (
     Operation,
     ProjectSettings,
     Script,
+    Sql,
     Storage,
     Strategy,
     Table,
@@ -27,7 +30,12 @@ CONNECTION = r"DEFAULT|[\w-]+\.[\w-]+\.[\w-]+|projects/[^/`]+/locations/[^/`]+/c
 
 
 def build_action(
-    node: Node, sql: Rendered, dependencies: list[Node], settings: ProjectSettings, problems: Problems
+    node: Node,
+    sql: Rendered,
+    builder: SqlBuilder,
+    dependencies: list[Node],
+    settings: ProjectSettings,
+    problems: Problems,
 ) -> Action:
     config = node.config
     fields = _common_fields(node, dependencies)
@@ -40,14 +48,15 @@ def build_action(
         problems.warn(config.place, f"Only Google's service can run a {feature}. Its task will fail unless excluded.")
         return Unsupported(**fields, feature=feature, type=config.type)
     if config.type == "operations":
-        return Operation(**fields, statements=sql.statements, has_output=config.has_output)
+        return Operation(**fields, statements=tuple(map(builder.build, sql.statements)), has_output=config.has_output)
     if node.parent:
         return Assertion(**fields, query=node.query, parent=node.parent.target)
-    if not config.disabled and (not sql.script[0] or sql.script[0].isspace()):
+    query = sql.script[0]
+    if not config.disabled and (not query.text or query.text.isspace()):
         problems.warn(config.place, f"{config.name} has no query, and will fail when it runs.")
     if config.type == "assertion":
-        return Assertion(**fields, query=sql.script[0])
-    return _table(node, sql, fields, settings, problems)
+        return Assertion(**fields, query=builder.build(query))
+    return _table(node, sql, builder, fields, settings, problems)
 
 
 def _common_fields(node: Node, dependencies: list[Node]) -> dict[str, Any]:
@@ -78,9 +87,16 @@ def _dataform_file(config: Config) -> str | None:
     return "index.js" if config.is_late else None
 
 
-def _table(node: Node, sql: Rendered, fields: dict[str, Any], settings: ProjectSettings, problems: Problems) -> Table:
+def _table(
+    node: Node,
+    sql: Rendered,
+    builder: SqlBuilder,
+    fields: dict[str, Any],
+    settings: ProjectSettings,
+    problems: Problems,
+) -> Table:
     config = node.config
-    if sql.where.strip() and not sql.incremental:
+    if sql.where.text.strip() and not sql.incremental:
         problems.warn(config.place, f"where has no effect on the type {config.type}.", near="where")
     preserves = config.preserves_governance
     if preserves is None:
@@ -88,8 +104,8 @@ def _table(node: Node, sql: Rendered, fields: dict[str, Any], settings: ProjectS
     fields["type"] = config.type
     return Table(
         **fields,
-        script=_script(sql.script),
-        incremental=_incremental(config, sql.incremental, sql.where) if sql.incremental else None,
+        script=_script(sql.script, builder),
+        incremental=_incremental(config, sql.incremental, sql.where, builder) if sql.incremental else None,
         materialized=config.materialized,
         protected=config.protected,
         preserve_governance_controls=preserves,
@@ -104,22 +120,26 @@ def _table(node: Node, sql: Rendered, fields: dict[str, Any], settings: ProjectS
     )
 
 
-def _script(rendered: RenderedScript) -> Script:
+def _script(rendered: RenderedScript, builder: SqlBuilder) -> Script:
     query, before, after = rendered
-    return Script(query=query, pre_operations=_not_blank(before), post_operations=_not_blank(after))
+    return Script(
+        query=builder.build(query),
+        pre_operations=_not_blank(before, builder) if before else (),
+        post_operations=_not_blank(after, builder) if after else (),
+    )
 
 
-def _not_blank(statements: tuple[str, ...]) -> tuple[str, ...]:
-    return statements and tuple(statement for statement in statements if statement.strip())
+def _not_blank(statements: tuple[RenderedSql, ...], builder: SqlBuilder) -> tuple[Sql, ...]:
+    return tuple(builder.build(statement) for statement in statements if statement.text.strip())
 
 
-def _incremental(config: Config, script: RenderedScript, where: str) -> Incremental:
+def _incremental(config: Config, script: RenderedScript, where: RenderedSql, builder: SqlBuilder) -> Incremental:
     strategy: Strategy = "merge" if config.unique_key else "append"
     return Incremental(
-        script=_script(script),
+        script=_script(script, builder),
         strategy="insert_overwrite" if config.strategy == "INSERT_OVERWRITE" else strategy,
         names_strategy=config.strategy != "UNSPECIFIED",
-        where=where if where.strip() else "",
+        where=builder.build(where) if where.text.strip() else NO_SQL,
         unique_key=config.unique_key,
         update_partition_filter=config.update_partition_filter,
         predicates=config.predicates,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from airflow_sqlx.compiler.linking.action_config import Config
 from airflow_sqlx.compiler.linking.naming import Names, Node
+from airflow_sqlx.graph.model import Sql, Target
 
 # The column in `day`, `DATE(at)`, `TIMESTAMP_TRUNC(at, DAY)` or `RANGE_BUCKET(id, ...)`.
 PARTITION_COLUMN = r"[\s(]*(?:\w+\s*\([\s(]*)*(`[^`]+`|\w+)"
@@ -14,11 +15,13 @@ ESCAPES = str.maketrans({"\\": "\\\\", "'": "\\'", "\n": "\\n", "\r": "\\r"})
 def built_in_assertions(table: Node, names: Names) -> Iterator[Node]:
     dataset = table.config.dataset_of_assertions
     prefix = f"{names.settings.builtin_assertion_prefix}_" if names.settings.builtin_assertion_prefix else ""
+    # A config has no self(), so a row condition that reads the table spells out its name, often without the project.
+    targets = table.target, Target("", table.target.dataset, table.target.name)
     for label, query in _queries(table):
         ending = f"_{table.known_as.name}_assertions_{label}"
         name = f"{prefix}{dataset or names.settings.default_dataset}{ending}"
         node = names.node_for(Config("assertion", table.config.place, name=name), table.canonical.dataset + ending)
-        node.parent, node.query = table, query
+        node.parent, node.query = table, Sql.generated(query, table.config.place, targets)
         yield node
 
 

@@ -5,10 +5,10 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from airflow_sqlx.compiler.diagnostics import Place, Problems
+from airflow_sqlx.compiler.diagnostics import Problems
 from airflow_sqlx.compiler.linking.action_config import Config, Reference
 from airflow_sqlx.errors import did_you_mean
-from airflow_sqlx.graph.model import ProjectSettings, Target
+from airflow_sqlx.graph.model import NO_SQL, Place, ProjectSettings, Sql, Target
 
 # Comparing a name with thousands is slow, and after this many errors nobody reads the suggestions.
 MAX_SUGGESTIONS = 20
@@ -29,7 +29,7 @@ class Node(Struct, eq=False):
     dataform_canonical: Target
     # For a built-in assertion, its table and its SQL.
     parent: "Node | None" = None
-    query: str = ""
+    query: Sql = NO_SQL
     # Its index in the table of names.
     row: int = -1
 

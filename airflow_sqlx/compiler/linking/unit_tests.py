@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from airflow_sqlx.compiler.diagnostics import Place, Problems
+from airflow_sqlx.compiler.diagnostics import Problems
 from airflow_sqlx.compiler.engine.sandbox import Rendered
 from airflow_sqlx.compiler.linking.action_config import TABLES, Config, Reference
 from airflow_sqlx.compiler.linking.naming import Names, Node
-from airflow_sqlx.graph.model import Target, UnitTest
+from airflow_sqlx.graph.model import Place, Target, UnitTest
 
 
 class Pairing(Struct):
@@ -17,7 +17,7 @@ class Pairing(Struct):
 
     def build(self, sql: Rendered, problems: Problems) -> UnitTest:
         config, table = self.config, self.tested.known_as
-        query, expected = sql.statements
+        query, expected = (statement.text for statement in sql.statements)
         if not expected.strip():
             problems.error(config.place, "The test needs a query that gives the expected rows.")
         return UnitTest(

@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 
 from airflow_sqlx.compiler import config_values
-from airflow_sqlx.compiler.diagnostics import Place, Problems, SourceError
+from airflow_sqlx.compiler.diagnostics import Problems, SourceError
 from airflow_sqlx.compiler.options import Limits, Overrides
 from airflow_sqlx.compiler.project.files import SETTINGS_FILES, ProjectFiles
 from airflow_sqlx.errors import did_you_mean
-from airflow_sqlx.graph.model import ProjectSettings
+from airflow_sqlx.graph.model import Place, ProjectSettings
 
 __all__ = ["SETTINGS_FILES", "apply_overrides", "load_settings", "project_config", "read_settings"]
 

@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from airflow_sqlx.compiler.diagnostics import Place, Problems, SourceError, line_at
+from airflow_sqlx.compiler.diagnostics import Problems, SourceError, line_at
 from airflow_sqlx.compiler.engine.sandbox import timeout_message
 from airflow_sqlx.compiler.linking.action_config import TABLES
 from airflow_sqlx.compiler.project.files import ProjectFiles
 from airflow_sqlx.compiler.syntax.codegen import Program, generate
 from airflow_sqlx.compiler.syntax.javascript import DROPPED_BACKSLASH, JavaScript
 from airflow_sqlx.compiler.syntax.lexer import Sqlx, lex
+from airflow_sqlx.graph.model import Place
 
 if TYPE_CHECKING:
     from airflow_sqlx.compiler.project.yaml_actions import Listed
@@ -30,6 +31,8 @@ class Sources(Struct):
     sqlx: dict[str, Sqlx] = {}
     programs: dict[str, Program] = {}
     listed: "list[Listed]" = []
+    # The text of each file that an actions.yaml names as an action's SQL.
+    sql_files: dict[str, str] = {}
     # Files that could not be read, so that their actions are missing.
     broken: set[str] = set()
 
@@ -56,6 +59,7 @@ def read_sources(files: ProjectFiles, deadline: float, problems: Problems) -> So
 
         errors_before = problems.error_count
         sources.listed = read_manifests(files, problems)
+        sources.sql_files = {action.config["filename"]: action.query for action in sources.listed if action.query}
         sources.broken.update(files.manifests if problems.error_count > errors_before else ())
     return sources
 

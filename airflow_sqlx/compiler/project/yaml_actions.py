@@ -7,9 +7,10 @@ from typing import Any
 from msgspec import Struct
 
 from airflow_sqlx.compiler import config_values
-from airflow_sqlx.compiler.diagnostics import Place, Problems, SourceError
+from airflow_sqlx.compiler.diagnostics import Problems, SourceError
 from airflow_sqlx.compiler.project.files import ProjectFiles
 from airflow_sqlx.compiler.syntax.yaml_reader import read_yaml
+from airflow_sqlx.graph.model import Place
 
 TYPES = {
     "table": "table",

@@ -18,16 +18,27 @@ OPEN_FILE = "0,function(exports,require,module,__filename,__dirname,__list,__sql
 OPEN_BODY = "},function(__part,ctx,self,ref,resolve,name,when,incremental,schema,database,EXPECT){{"
 
 
+class Template(Struct, gc=False):
+    """The segments of one statement, as `SourceMap` takes them. Rendering fills in the placeholders' lengths."""
+
+    lengths: list[int]
+    lines: list[int]
+    # The index of each placeholder's segment.
+    placeholders: list[int]
+
+
 class Program(Struct, gc=False):
     """`code` gives [config, body, number of statements, blocks]. The body renders a block, or else the file's SQL."""
 
     code: str
     sql: str
+    # By the index in `sql` of the statement's first piece.
+    templates: dict[int, Template]
 
 
 def generate(file: Sqlx) -> Program:
     writer = _Writer(file)
-    return Program("".join(writer.code), SQL_SEPARATOR.join(writer.sql))
+    return Program("".join(writer.code), SQL_SEPARATOR.join(writer.sql), writer.templates)
 
 
 def source_line(file: Sqlx, generated_line: int) -> int:
@@ -49,6 +60,9 @@ class _Writer:
         self.code = [OPEN_FILE]
         self.sql: list[str] = []
         self.copied: list[Span] = []
+        self.templates: dict[int, Template] = {}
+        # The last offset whose line was counted, and that line.
+        self._offset, self._line = 0, 1
         self._copy(*file.configs[-1] if file.configs else (0, 0))
         self.code.append(OPEN_BODY)
         for start, end in file.scripts:
@@ -57,6 +71,7 @@ class _Writer:
         for number, block in enumerate(file.blocks):
             self.code.append(f"if(__part==={number})")
             self._write_return(block.statements)
+        self._offset, self._line = 0, 1
         self._write_return(file.statements)
         blocks = msgspec.json.encode([(block.keyword, block.names) for block in file.blocks]).decode()
         self.code.append(f"}}}},{len(file.statements)},{blocks})}}")
@@ -67,18 +82,33 @@ class _Writer:
 
     def _write_return(self, statements: list[Statement]) -> None:
         text, code = self._text, self.code
+        offset, line = self._offset, self._line
         code.append("return __list(")
         for statement in statements:
-            code.append("`")
+            lengths: list[int] = []
+            lines: list[int] = []
+            placeholders: list[int] = []
+            self.templates[len(self.sql)] = Template(lengths, lines, placeholders)
+            code.append(f"__sql({len(self.sql)}")
             sql: list[str] = []
             for piece in statement:
                 position = piece.start
                 for start, end in piece.placeholders:
-                    code.append(f"${{__sql[{len(self.sql)}]}}${{")
+                    code.append(",`${")
                     self.sql.append("".join(sql) + text[position:start])
                     self._copy(start + len("${"), end)
+                    code.append("`")
+                    first_line = line + text.count("\n", offset, position)
+                    offset, line = start, first_line + text.count("\n", position, start)
+                    lengths += start - position, 0
+                    lines += first_line, -line
+                    placeholders.append(len(lines) - 1)
                     sql, position = [], end
                 sql.append(text[position : piece.end])
-            code.append(f"${{__sql[{len(self.sql)}]}}`,")
+                offset, line = position, line + text.count("\n", offset, position)
+                lengths.append(piece.end - position)
+                lines.append(line)
+            code.append("),")
             self.sql.append("".join(sql))
         code.append(");")
+        self._offset, self._line = offset, line

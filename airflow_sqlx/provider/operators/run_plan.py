@@ -7,7 +7,7 @@ from hashlib import sha256
 import msgspec
 
 from airflow_sqlx.errors import SqlxError
-from airflow_sqlx.graph.model import Action, Table
+from airflow_sqlx.graph.model import Action, Table, encode_without_origins
 from airflow_sqlx.graph.outline import Outline, outline_of
 from airflow_sqlx.graph.selection import Step
 from airflow_sqlx.provider.operators.task_run import Run
@@ -45,7 +45,7 @@ RunPlan = dict[str, PlannedStep]
 
 
 def digest_of(action: Action) -> str:
-    return sha256(msgspec.msgpack.encode(action)).hexdigest()[:10]
+    return sha256(encode_without_origins(action)).hexdigest()[:10]
 
 
 def plan_steps(run: Run, project: Project, selected: dict[str, Step], *, sources_may_change: bool) -> RunPlan:

@@ -1,6 +1,7 @@
 // The table of names that Python builds from the configs, and the lookups that ref() and resolve() make in it.
 
 const { fail, show } = require("./state");
+const { origins } = require("./origins");
 
 const rows = [];
 const byName = new Map();
@@ -48,8 +49,9 @@ function lookUp(reference) {
 function resolveName(given) {
   const reference = asReference(given);
   const found = lookUp(reference);
-  if (found.length === 1 && found[0].hasOutput) return found[0];
-  fail("unresolved", { reference });
+  if (found.length !== 1 || !found[0].hasOutput) return fail("unresolved", { reference });
+  origins.named.push(found[0].number);
+  return found[0];
 }
 
 module.exports = { rows, addNames, asReference, lookUp, resolveName };

@@ -2,6 +2,7 @@
 
 const { state, fail, show } = require("./state");
 const { asReference, lookUp, resolveName } = require("./names");
+const { origins, withOrigin } = require("./origins");
 
 // The property of `ctx` under which packages find the action itself.
 const OWNER = { table: "table", view: "view", incremental: "incrementalTable", operations: "operation" };
@@ -31,7 +32,10 @@ function contextFor(action, references, isIncremental) {
   ctx.name = () => row.target[2];
   ctx.schema = () => row.target[1];
   ctx.database = () => row.target[0] || (fail("noProject") ?? "");
-  ctx.self = () => (row.hasOutput ? row.sql : (fail("noOutput") ?? ""));
+  ctx.self = () => {
+    origins.named.push(row.number);
+    return row.hasOutput ? row.sql : (fail("noOutput") ?? "");
+  };
   ctx.resolve = (...given) => sqlOf(resolveName(given), []);
   ctx.ref = (...given) => {
     const found = resolveName(given);
@@ -58,7 +62,8 @@ function asSql(value) {
 }
 
 function statementsOf(contextables, ctx) {
-  return contextables.length ? contextables.flatMap((it) => [ctx.apply(it)].flat(2)).map(asSql) : contextables;
+  if (!contextables.length) return contextables;
+  return contextables.flatMap((it) => [ctx.apply(it)].flat(2)).map(asSql).map(withOrigin);
 }
 
 // Errors are placed by the file whose code is running.
@@ -76,7 +81,7 @@ function renderScript(table, ctx) {
   table.contextablePreOps = [].concat(before);
   table.contextablePostOps = [].concat(after);
   const script = [
-    asSql(ctx.apply(table.contextableQuery)),
+    withOrigin(asSql(ctx.apply(table.contextableQuery))),
     statementsOf(table.contextablePreOps, ctx),
     statementsOf(table.contextablePostOps, ctx),
   ];
@@ -87,19 +92,25 @@ function renderScript(table, ctx) {
 
 function renderAction(action) {
   const references = [];
+  const named = (origins.named = []);
+  origins.statements = [];
   const ctx = contextFor(action, references, false);
-  if (action.queries) return { references, statements: statementsOf([action.contextableQueries ?? []], ctx) };
-  if (!action.preOps) return { references, script: [asSql(ctx.apply(action.contextableQuery)), [], []] };
-  const rendered = { references, script: renderScript(action, ctx) };
+  if (action.queries) return { references, named, statements: statementsOf([action.contextableQueries ?? []], ctx) };
+  if (!action.preOps) {
+    return { references, named, script: [withOrigin(asSql(ctx.apply(action.contextableQuery))), [], []] };
+  }
+  const rendered = { references, named, script: renderScript(action, ctx) };
   if (action.notes.type === "incremental") {
     rendered.incremental = renderScript(action, contextFor(action, references, true));
   }
-  if (action.contextableWhere) rendered.where = asSql(ctx.apply(action.contextableWhere));
+  if (action.contextableWhere) rendered.where = withOrigin(asSql(ctx.apply(action.contextableWhere)));
   return rendered;
 }
 
 // In a unit test, each reference stands for the input given for it. An input need not spell the name as the query does.
 function renderTest(test, tested) {
+  // The last action's result still holds the old list.
+  origins.named = [];
   const ctx = Object.create(sharedContext);
   const identify = (given) => {
     const found = lookUp(asReference(given));
@@ -115,7 +126,7 @@ function renderTest(test, tested) {
     fail("noInput", { file: test.notes.file, reference: asReference(given) }, test.notes.stack);
     return "";
   };
-  return { references: [], statements: [queryOf(tested, ctx), queryOf(test, ctx)] };
+  return { references: [], statements: [[queryOf(tested, ctx)], [queryOf(test, ctx)]] };
 }
 
 module.exports = { renderAction, renderTest };

@@ -1,6 +1,7 @@
 // Runs the code that codegen.py made of a SQLX file. It goes through `dataform.sqlxAction`, which packages wrap.
 
 const { runAsModule } = require("./modules");
+const { buildStatement } = require("./origins");
 const { session } = require("./session");
 
 const EXPECT = " /* @@VALIDATION */ WHERE ";
@@ -8,7 +9,9 @@ const EXPECT = " /* @@VALIDATION */ WHERE ";
 const list = (...values) => values;
 
 function defineSqlx(file, name, wrapper, sql) {
-  const parts = runAsModule(wrapper, file, { exports: {} }, list, sql.split("\0"));
+  const pieces = sql.split("\0");
+  const statement = (first, ...values) => buildStatement(file, pieces, first, values);
+  const parts = runAsModule(wrapper, file, { exports: {} }, list, statement);
   const [config, body, sqlStatementCount, blocks] = parts;
   const render = (ctx, part) => {
     const { self, ref, resolve, name, when, incremental, schema, database } = ctx;
