@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from airflow_sqlx.graph.model import Storage
 from airflow_sqlx.planning.table_state import Range, RangePartitioning, TableState, TimePartitioning
+from airflow_sqlx.sql.filters import every_partition_filter
 from airflow_sqlx.sql.quoting import quote_name
 from airflow_sqlx.sql.tokens import tokenize
 
@@ -72,4 +73,4 @@ def every_partition(state: TableState, qualifier: str = "") -> list[str]:
     if not (state.require_partition_filter and state.partitioning):
         return []
     column = qualifier + (quote_name(state.partitioning.field) if state.partitioning.field else "_PARTITIONTIME")
-    return [f"({column} IS NULL OR {column} IS NOT NULL)"]
+    return [every_partition_filter(column)]

@@ -36,7 +36,9 @@ def tokenize(sql: str) -> list[Token]:
 
 
 def closed(sql: str) -> str:
-    """`sql`, such that what is written after it cannot fall into a comment."""
+    """Return `sql` with a line break after it if it ends in a line comment, so that more SQL can follow."""
+    if "--" not in sql and "#" not in sql:
+        return sql
     last = [match[0] for match in _TOKEN.finditer(sql)][-1:]
     return sql + "\n" if last and last[0].startswith(("--", "#")) else sql
 

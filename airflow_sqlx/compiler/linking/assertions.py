@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from airflow_sqlx.compiler.linking.action_config import Config
 from airflow_sqlx.compiler.linking.naming import Names, Node
 from airflow_sqlx.graph.model import Sql, Target
+from airflow_sqlx.sql.filters import every_partition_filter
+from airflow_sqlx.sql.tokens import closed
 
 # The column in `day`, `DATE(at)`, `TIMESTAMP_TRUNC(at, DAY)` or `RANGE_BUCKET(id, ...)`.
 PARTITION_COLUMN = r"[\s(]*(?:\w+\s*\([\s(]*)*(`[^`]+`|\w+)"
@@ -44,12 +46,12 @@ def _queries(table: Node) -> Iterator[tuple[str, str]]:
 
 
 def _embedded(sql: str) -> str:
-    """A user's expression, such that a comment at its end does not swallow what follows."""
-    return f"{sql}\n" if "--" in sql or "#" in sql else sql.rstrip().removesuffix(";")
+    """Return a user's expression in a form that more SQL can follow: no final semicolon, and no open comment."""
+    return closed(sql.rstrip().removesuffix(";"))
 
 
 def _every_partition(config: Config) -> str:
     """A filter that keeps every row, for a table that refuses queries without one on its partitions."""
     as_option = config.additional_options.get("require_partition_filter", "").strip().lower() == "true"
     column = (config.require_partition_filter or as_option) and re.match(PARTITION_COLUMN, config.partition_by)
-    return f"({column[1]} IS NULL OR {column[1]} IS NOT NULL)" if column else ""
+    return every_partition_filter(column[1]) if column else ""
