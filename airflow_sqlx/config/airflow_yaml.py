@@ -5,7 +5,8 @@ from typing import Any
 
 import msgspec
 
-from airflow_sqlx.compiler.diagnostics import CompileError
+from airflow_sqlx.compiler.diagnostics import CompileError, SourceError
+from airflow_sqlx.compiler.project.files import decode_text
 from airflow_sqlx.config.dag_options import AirflowYaml, DagOptions
 from airflow_sqlx.graph.model import Diagnostic
 
@@ -40,15 +41,13 @@ class ProjectFile(msgspec.Struct, frozen=True):
 
 def read_project_file(project_dir: Path) -> ProjectFile:
     try:
-        text = (project_dir / FILE_NAME).read_text(encoding="utf-8-sig")
+        text = decode_text((project_dir / FILE_NAME).read_bytes())
     except (FileNotFoundError, NotADirectoryError):
         if (project_dir / "airflow.yml").exists():
             raise _error(0, f"It would be ignored: rename it to {FILE_NAME}.", file="airflow.yml") from None
         return ProjectFile()
-    except UnicodeDecodeError as error:
-        raise _error(
-            error.object.count(b"\n", 0, error.start) + 1, "The file is not UTF-8. Save it as UTF-8."
-        ) from None
+    except SourceError as error:
+        raise _error(error.line, str(error)) from None
     except OSError as error:
         raise _error(0, f"The file cannot be read: {error.strerror}.") from None
 

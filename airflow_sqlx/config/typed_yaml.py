@@ -1,4 +1,7 @@
-"""Reads YAML against msgspec types, so that every fault is told with its line and text stays as it was typed."""
+"""Checks parsed YAML against msgspec types, and reports each error at its line.
+
+The expected type decides how a scalar is read: `zip: 01234` stays text, and `catchup: no` is false.
+"""
 
 from collections.abc import Iterator
 from types import UnionType
@@ -7,11 +10,13 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 import msgspec
 import yaml
 
-from airflow_sqlx.compiler.diagnostics import CompileError
+from airflow_sqlx.compiler.diagnostics import CompileError, SourceError
+from airflow_sqlx.compiler.options import Limits
+from airflow_sqlx.compiler.syntax.yaml_reader import YamlNode, parse_yaml
 from airflow_sqlx.errors import did_you_mean
 from airflow_sqlx.graph.model import Diagnostic
 
-_NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
+_NULL = "tag:yaml.org,2002:null"
 
 
 class Entries(dict[str, Any]):
@@ -22,83 +27,76 @@ class Entries(dict[str, Any]):
 
 
 def read_document(name: str, text: str, shape: type[msgspec.Struct]) -> Entries:
-    """The document as plain values that `msgspec.convert(..., shape, strict=False)` accepts."""
+    """Return plain values that `msgspec.convert(..., shape, strict=False)` accepts, or raise CompileError."""
     reader = _Reader(name, text)
     try:
-        root = yaml.compose(text, yaml.SafeLoader)
-        entries = Entries() if root is None or root.tag == _NULL else reader.read(root, shape, "the file")
-    except yaml.MarkedYAMLError as error:
-        hint = (
-            " Put a value that starts with @ or * in quotes."
-            if "'@'" in str(error.problem) or "alias" in str(error)
-            else ""
-        )
-        reader.fault(
-            error.problem_mark.line if error.problem_mark else 0, f"This is not valid YAML: {error.problem}.{hint}"
-        )
-    except (yaml.YAMLError, RecursionError) as error:
-        reader.fault(0, f"This is not valid YAML: {error}.")
-    if reader.faults:
-        raise CompileError(reader.faults)
+        root = parse_yaml(text, Limits())
+        entries = Entries() if root.value is None else reader.read(root, shape, "the file")
+    except SourceError as error:
+        reader.report(error.line or 1, str(error))
+    if reader.errors:
+        raise CompileError(reader.errors)
     return entries
 
 
 class _Reader:
     def __init__(self, name: str, text: str) -> None:
-        self.faults: list[Diagnostic] = []
+        self.errors: list[Diagnostic] = []
         self._name = name
         self._lines = text.split("\n")
-        self._constructor = yaml.constructor.SafeConstructor()
+        self._loader = yaml.SafeLoader("")
 
-    def fault(self, index: int, message: str) -> None:
-        source = self._lines[index] if index < len(self._lines) else ""
-        self.faults.append(Diagnostic(file=self._name, line=index + 1, message=message, source_line=source))
+    def report(self, line: int, message: str) -> None:
+        source = "".join(self._lines[line - 1 : line])
+        self.errors.append(Diagnostic(file=self._name, line=line, message=message, source_line=source))
 
-    def read(self, node: yaml.Node, expected: Any, key: str) -> Any:
-        faults_before = len(self.faults)
+    def read(self, node: YamlNode, expected: Any, key: str) -> Any:
+        errors_before = len(self.errors)
         value = self._value(node, list(_alternatives(expected)), key)
-        # A fault inside the value has been told at its own line.
-        if len(self.faults) == faults_before:
+        # An error inside the value has already been reported at its own line.
+        if len(self.errors) == errors_before:
             try:
                 msgspec.convert(value, expected, strict=False)
             except msgspec.ValidationError as error:
-                self.fault(node.start_mark.line, f"{key}: {error}.{_hint(value, expected)}")
+                self.report(node.line, f"{key}: {error}.{_hint(value, expected)}")
         return value
 
-    def _value(self, node: yaml.Node, alternatives: list[Any], key: str) -> Any:
-        if isinstance(node, yaml.ScalarNode):
-            # `zip: 01234` and `flag: no` are not numbers or booleans where text is expected.
-            if node.tag != _NULL and (str in alternatives or node.tag.endswith("timestamp")):
-                return node.value
-            return self._constructor.construct_object(node)
+    def _value(self, node: YamlNode, alternatives: list[Any], key: str) -> Any:
+        if node.scalar:
+            return self._scalar(node.scalar, node.line, may_be_text=str in alternatives)
+        is_list = isinstance(node.value, list)
         for alternative in alternatives:
             origin, arguments = get_origin(alternative), get_args(alternative)
-            if isinstance(node, yaml.SequenceNode) and origin is tuple:
-                return [self.read(item, arguments[0], key) for item in node.value]
-            if isinstance(node, yaml.MappingNode) and (origin is dict or hasattr(alternative, "__struct_fields__")):
+            if is_list and origin is tuple:
+                return [self.read(item, arguments[0], key) for item in node.items]
+            if not is_list and (origin is dict or hasattr(alternative, "__struct_fields__")):
                 return self._entries(node, alternative)
-        return [] if isinstance(node, yaml.SequenceNode) else {}
+        return [] if is_list else {}
 
-    def _entries(self, node: yaml.MappingNode, expected: Any) -> Entries:
+    def _scalar(self, scalar: yaml.ScalarEvent, line: int, *, may_be_text: bool) -> Any:
+        """Return the text as written where text is allowed, and else the YAML 1.1 value, as Airflow's users expect."""
+        tag = scalar.tag
+        if tag is None or tag == "!":
+            tag = self._loader.resolve(yaml.ScalarNode, scalar.value, scalar.implicit)
+        if tag != _NULL and (may_be_text or tag.endswith("timestamp")):
+            return scalar.value
+        try:
+            return self._loader.construct_object(yaml.ScalarNode(tag, scalar.value))
+        except yaml.MarkedYAMLError as error:
+            raise SourceError(f"This is not valid YAML: {error.problem}.", line) from None
+
+    def _entries(self, node: YamlNode, expected: Any) -> Entries:
         fields = None if get_origin(expected) else {f.name: f.type for f in msgspec.structs.fields(expected)}
-        self._refuse_repeated_keys(node)
-        self._constructor.flatten_mapping(node)
+        for error in node.key_errors:
+            self.report(error.line, str(error))
         entries = Entries()
-        for key_node, value_node in node.value:
-            key = str(key_node.value)
+        for key, value in node.entries.items():
             if fields is None or key in fields:
-                entries[key] = self.read(value_node, fields[key] if fields else get_args(expected)[1], key)
-                entries.lines[key] = key_node.start_mark.line + 1
+                entries[key] = self.read(value, fields[key] if fields else get_args(expected)[1], key)
+                entries.lines[key] = node.key_lines[key]
             else:
-                self.fault(key_node.start_mark.line, f"Unknown key {key!r}.{did_you_mean(key, fields)}")
+                self.report(node.key_lines[key], f"Unknown key {key!r}.{did_you_mean(key, fields)}")
         return entries
-
-    def _refuse_repeated_keys(self, node: yaml.MappingNode) -> None:
-        seen = set()
-        for key_node, _ in node.value:
-            if (key := str(key_node.value)) in seen and key_node.tag != _MERGE:
-                self.fault(key_node.start_mark.line, f"The key {key!r} is given twice.")
-            seen.add(key)
 
 
 def _alternatives(expected: Any) -> Iterator[Any]:

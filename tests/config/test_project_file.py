@@ -83,6 +83,17 @@ def test_a_fault_is_told_with_its_line(tmp_path, text, line, message):
     assert message in error.message
 
 
+@pytest.mark.parametrize("schedule", ["@daily", "*/5 * * * *", "*daily"])
+def test_an_unquoted_schedule_gets_a_hint(tmp_path, schedule):
+    with pytest.raises(CompileError, match=r"airflow.yaml:1: .* starts with @ or \* in quotes"):
+        read(tmp_path, f"schedule: {schedule}")
+
+
+def test_anchors_and_merge_keys_work(tmp_path):
+    file = read(tmp_path, "dags:\n  - &a {dag_id: a, catchup: yes}\n  - {dag_id: b, <<: *a}")
+    assert [(entry.options.dag_id, entry.options.catchup) for entry in file.dags] == [("a", True), ("b", True)]
+
+
 def test_all_faults_are_told_at_once(tmp_path):
     with pytest.raises(CompileError) as raised:
         read(tmp_path, "schedual: x\ncatchup: perhaps\n")

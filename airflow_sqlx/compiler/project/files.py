@@ -168,19 +168,24 @@ class ProjectFiles:
         content = self.read(path)
         if content is None:
             raise SourceError("There is no such file, or it is a link that leads nowhere.")
-        try:
-            text = content.decode().removeprefix("\ufeff")
-        except UnicodeDecodeError as error:
-            line = content.count(b"\n", 0, error.start) + 1
-            raise SourceError("The file is not UTF-8. Save it with that encoding.", line) from None
-        if "\0" in text:
-            raise SourceError("The file holds NUL bytes, so it is not UTF-8 text. Save it with that encoding.")
-        return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+        return decode_text(content)
 
     def consult(self, path: str) -> str:
         """The text of a file that is not among `sources`."""
         self.consulted[path] = self.read(path) is not None
         return self.text(path)
+
+
+def decode_text(content: bytes) -> str:
+    """Decode a UTF-8 file into text with Unix line ends and no byte order mark, or raise SourceError."""
+    try:
+        text = content.decode().removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise SourceError("The file is not UTF-8. Save it as UTF-8.", line) from None
+    if "\0" in text:
+        raise SourceError("The file holds NUL bytes, so it is not UTF-8 text. Save it as UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:

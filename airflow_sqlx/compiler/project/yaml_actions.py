@@ -9,7 +9,7 @@ from msgspec import Struct
 from airflow_sqlx.compiler import config_values
 from airflow_sqlx.compiler.diagnostics import Problems, SourceError
 from airflow_sqlx.compiler.project.files import ProjectFiles
-from airflow_sqlx.compiler.syntax.yaml_reader import read_yaml
+from airflow_sqlx.compiler.syntax.yaml_reader import YamlNode, read_yaml, read_yaml_node
 from airflow_sqlx.graph.model import Place
 
 TYPES = {
@@ -40,11 +40,11 @@ def read_manifests(files: ProjectFiles, problems: Problems) -> list[Listed]:
     listed: list[Listed] = []
     for file in files.manifests:
         try:
-            document = read_yaml(files.text(file), files.limits)
+            document = read_yaml_node(files.text(file), files.limits)
             if file.endswith("/graph.yaml"):
-                listed.append(Listed("propertyGraph", file, 1, _property_graph(document)))
+                listed.append(Listed("propertyGraph", file, 1, _property_graph(document.value)))
             else:
-                listed += _read_actions(file, document or {}, files, problems)
+                listed += _read_actions(file, document, files, problems)
         except SourceError as fault:
             problems.unreadable(file, fault)
         except config_values.BadValue as fault:
@@ -52,12 +52,11 @@ def read_manifests(files: ProjectFiles, problems: Problems) -> list[Listed]:
     return listed
 
 
-def _read_actions(file: str, document: Any, files: ProjectFiles, problems: Problems) -> list[Listed]:
-    entries = _objects(config_values.record("actions")(document).get("actions"))
-    lines = _entry_lines(problems.lines(file))
+def _read_actions(file: str, document: YamlNode, files: ProjectFiles, problems: Problems) -> list[Listed]:
+    entries = _objects(config_values.record("actions")(document.value or {}).get("actions"))
     listed = []
     for index, entry in enumerate(entries):
-        place = Place(file, lines[index] if len(lines) == len(entries) else 1)
+        place = Place(file, document.entries["actions"].items[index].line)
         try:
             if len(config_values.record(*TYPES)(entry)) != 1:
                 raise config_values.BadValue(f"must have exactly one of the keys {', '.join(TYPES)}.")
@@ -68,13 +67,6 @@ def _read_actions(file: str, document: Any, files: ProjectFiles, problems: Probl
         except config_values.BadValue as fault:
             problems.error(place, f"The action {fault}", near=fault.near)
     return listed
-
-
-def _entry_lines(lines: list[str]) -> list[int]:
-    """The lines on which the items of the outermost list start."""
-    dashes = {number: line.index("-") for number, line in enumerate(lines, 1) if re.match(r"\s*-(\s|$)", line)}
-    outermost = min(dashes.values(), default=0)
-    return [number for number, column in dashes.items() if column == outermost]
 
 
 def _read_action(action: Listed, files: ProjectFiles, problems: Problems) -> Listed:
