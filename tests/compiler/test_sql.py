@@ -133,6 +133,10 @@ def test_statements_with_the_same_text_keep_their_own_lines(action):
     assert found == [["t.sqlx:2"], ["t.sqlx:3"], ["t.sqlx:4"]]
 
 
+def test_placeholders_may_split_a_character(action):
+    assert action("${'🧦'[0]}${'🧦'[1]} ${'🧦'[0]}").statements[0].text == "🧦 \ufffd"
+
+
 def test_a_statement_starts_at_its_own_line(action):
     first, second = split(action("select ${[1,\n2].length}; -- why\nselect 2").statements[0])
     assert (places(first), places(second)) == (["t.sqlx:1"], ["t.sqlx:2", "t.sqlx:3"])

@@ -46,14 +46,14 @@ class Definition(Struct, array_like=True, gc=False):
 
 
 class RenderedSql(Struct, frozen=True, array_like=True, gc=False):
-    """A piece of SQL, and the SQLX statement in it, if any. `start` and `lengths` count UTF-16 units."""
+    """SQL as JavaScript returns it: all in `text`, or as a SQLX file's statement between `text` and `after`."""
 
     text: str = ""
     file: str = ""
-    # The key of the statement's template, its offset in `text`, and the length of each placeholder's result.
+    # The key of the statement's template, and the result of each of its placeholders.
     statement: int = 0
-    start: int = 0
-    lengths: tuple[int, ...] = ()
+    values: tuple[str, ...] = ()
+    after: str = ""
 
 
 # The query, the pre-operations and the post-operations.
@@ -67,7 +67,7 @@ class Rendered(Struct, gc=False):
     named: tuple[int, ...] = ()
     script: RenderedScript = (RenderedSql(), (), ())
     incremental: RenderedScript | None = None
-    where: RenderedSql = RenderedSql()
+    where: RenderedSql | None = None
     # An operation's, or a unit test's query and expected query.
     statements: tuple[RenderedSql, ...] = ()
     # What the action's own SQL changed in its config.

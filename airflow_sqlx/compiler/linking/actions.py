@@ -51,12 +51,18 @@ def build_action(
         return Operation(**fields, statements=tuple(map(builder.build, sql.statements)), has_output=config.has_output)
     if node.parent:
         return Assertion(**fields, query=node.query, parent=node.parent.target)
-    query = sql.script[0]
-    if not config.disabled and (not query.text or query.text.isspace()):
+    script = _script(sql.script, builder)
+    if not config.disabled and (not script.query or script.query.text.isspace()):
         problems.warn(config.place, f"{config.name} has no query, and will fail when it runs.")
     if config.type == "assertion":
-        return Assertion(**fields, query=builder.build(query))
-    return _table(node, sql, builder, fields, settings, problems)
+        return Assertion(**fields, query=script.query)
+    where = builder.build(sql.where) if sql.where else NO_SQL
+    if not where.text.strip():
+        where = NO_SQL
+    elif not sql.incremental:
+        problems.warn(config.place, f"where has no effect on the type {config.type}.", near="where")
+    incremental = _incremental(config, _script(sql.incremental, builder), where) if sql.incremental else None
+    return _table(node, script, incremental, fields, settings, problems)
 
 
 def _common_fields(node: Node, dependencies: list[Node]) -> dict[str, Any]:
@@ -89,23 +95,21 @@ def _dataform_file(config: Config) -> str | None:
 
 def _table(
     node: Node,
-    sql: Rendered,
-    builder: SqlBuilder,
+    script: Script,
+    incremental: Incremental | None,
     fields: dict[str, Any],
     settings: ProjectSettings,
     problems: Problems,
 ) -> Table:
     config = node.config
-    if sql.where.text.strip() and not sql.incremental:
-        problems.warn(config.place, f"where has no effect on the type {config.type}.", near="where")
     preserves = config.preserves_governance
     if preserves is None:
         preserves = settings.preserve_governance_controls and config.type != "view"
     fields["type"] = config.type
     return Table(
         **fields,
-        script=_script(sql.script, builder),
-        incremental=_incremental(config, sql.incremental, sql.where, builder) if sql.incremental else None,
+        script=script,
+        incremental=incremental,
         materialized=config.materialized,
         protected=config.protected,
         preserve_governance_controls=preserves,
@@ -130,16 +134,16 @@ def _script(rendered: RenderedScript, builder: SqlBuilder) -> Script:
 
 
 def _not_blank(statements: tuple[RenderedSql, ...], builder: SqlBuilder) -> tuple[Sql, ...]:
-    return tuple(builder.build(statement) for statement in statements if statement.text.strip())
+    return tuple(sql for sql in map(builder.build, statements) if sql.text.strip())
 
 
-def _incremental(config: Config, script: RenderedScript, where: RenderedSql, builder: SqlBuilder) -> Incremental:
+def _incremental(config: Config, script: Script, where: Sql) -> Incremental:
     strategy: Strategy = "merge" if config.unique_key else "append"
     return Incremental(
-        script=_script(script, builder),
+        script=script,
         strategy="insert_overwrite" if config.strategy == "INSERT_OVERWRITE" else strategy,
         names_strategy=config.strategy != "UNSPECIFIED",
-        where=builder.build(where) if where.text.strip() else NO_SQL,
+        where=where,
         unique_key=config.unique_key,
         update_partition_filter=config.update_partition_filter,
         predicates=config.predicates,

@@ -16,36 +16,22 @@ class SqlBuilder:
 
     def build(self, rendered: RenderedSql) -> Sql:
         """Return the SQL with exact lines where it is a file's text, and else with the line of its action."""
-        text, place = rendered.text, self._config.place
         if rendered.file:
-            file, start = rendered.file, _characters(text, 0, rendered.start) if rendered.start else 0
-            template = self._sources.programs[file].templates[rendered.statement]
-            lengths, lines = template.lengths.copy(), template.lines
-            for index, length in zip(template.placeholders, rendered.lengths, strict=True):
-                lengths[index] = length
-            if not text.isascii():
-                _count_in_characters(text, start, lengths, lines)
-        else:
-            file = self._config.filename
-            written = self._sources.sql_files.get(file)
-            if not written or (start := text.find(written)) < 0:
-                return Sql.generated(text, place, self._targets)
-            lengths, lines = [len(written)], [1]
-        if start or sum(lengths) < len(text):
-            # A package has put its own SQL around the file's.
+            template = self._sources.programs[rendered.file].templates[rendered.statement]
+            segments = template.segments.copy()
+            for index, value in zip(template.placeholders, rendered.values, strict=True):
+                segments[index] = value
+            return self._from_file(rendered.file, segments, template.lines, rendered.text, rendered.after)
+        written = self._sources.sql_files.get(self._config.filename)
+        if written and written in rendered.text:
+            before, _, after = rendered.text.partition(written)
+            return self._from_file(self._config.filename, [written], [1], before, after)
+        return Sql.generated(rendered.text, self._config.place, self._targets)
+
+    def _from_file(self, file: str, segments: list[str], lines: list[int], before: str, after: str) -> Sql:
+        """Join a file's segments, and any SQL that a package put `before` and `after` them."""
+        if before or after:
+            place = self._config.place
             line = -place.line if place.file == file else -1
-            lengths, lines = [start, *lengths, 0], [line, *lines, line]
-        return Sql.from_segments(text, file, lengths, lines, self._targets)
-
-
-def _count_in_characters(text: str, offset: int, lengths: list[int], lines: list[int]) -> None:
-    """Convert the lengths of the placeholders' results, which JavaScript gave in UTF-16 units."""
-    for index, line in enumerate(lines):
-        if line < 0:
-            lengths[index] = _characters(text, offset, lengths[index])
-        offset += lengths[index]
-
-
-def _characters(text: str, offset: int, units: int) -> int:
-    """Return how many characters from `offset` make up that many UTF-16 units. An emoji takes two."""
-    return len(text[offset : offset + units].encode("utf-16-le")[: 2 * units].decode("utf-16-le", "ignore"))
+            segments, lines = [before, *segments, after], [line, *lines, line]
+        return Sql.from_segments("".join(segments), file, list(map(len, segments)), lines, self._targets)

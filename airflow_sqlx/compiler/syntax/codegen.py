@@ -19,9 +19,9 @@ OPEN_BODY = "},function(__part,ctx,self,ref,resolve,name,when,incremental,schema
 
 
 class Template(Struct, gc=False):
-    """The segments of one statement, as `SourceMap` takes them. Rendering fills in the placeholders' lengths."""
+    """The segments of one statement, with their lines as `SourceMap` takes them. Placeholders are left empty."""
 
-    lengths: list[int]
+    segments: list[str]
     lines: list[int]
     # The index of each placeholder's segment.
     placeholders: list[int]
@@ -71,7 +71,7 @@ class _Writer:
         for number, block in enumerate(file.blocks):
             self.code.append(f"if(__part==={number})")
             self._write_return(block.statements)
-        self._offset, self._line = 0, 1
+        self._offset, self._line = 0, 1  # The file's own SQL may stand before its blocks.
         self._write_return(file.statements)
         blocks = msgspec.json.encode([(block.keyword, block.names) for block in file.blocks]).decode()
         self.code.append(f"}}}},{len(file.statements)},{blocks})}}")
@@ -81,34 +81,38 @@ class _Writer:
         self.copied.append((start, end))
 
     def _write_return(self, statements: list[Statement]) -> None:
-        text, code = self._text, self.code
-        offset, line = self._offset, self._line
-        code.append("return __list(")
+        self.code.append("return __list(")
         for statement in statements:
-            lengths: list[int] = []
-            lines: list[int] = []
-            placeholders: list[int] = []
-            self.templates[len(self.sql)] = Template(lengths, lines, placeholders)
-            code.append(f"__sql({len(self.sql)}")
-            sql: list[str] = []
-            for piece in statement:
-                position = piece.start
-                for start, end in piece.placeholders:
-                    code.append(",`${")
-                    self.sql.append("".join(sql) + text[position:start])
-                    self._copy(start + len("${"), end)
-                    code.append("`")
-                    first_line = line + text.count("\n", offset, position)
-                    offset, line = start, first_line + text.count("\n", position, start)
-                    lengths += start - position, 0
-                    lines += first_line, -line
-                    placeholders.append(len(lines) - 1)
-                    sql, position = [], end
-                sql.append(text[position : piece.end])
-                offset, line = position, line + text.count("\n", offset, position)
-                lengths.append(piece.end - position)
-                lines.append(line)
-            code.append("),")
-            self.sql.append("".join(sql))
-        code.append(");")
-        self._offset, self._line = offset, line
+            self._write_statement(statement)
+        self.code.append(");")
+
+    def _write_statement(self, statement: Statement) -> None:
+        text, code = self._text, self.code
+        segments: list[str] = []
+        lines: list[int] = []
+        placeholders: list[int] = []
+        self.templates[len(self.sql)] = Template(segments, lines, placeholders)
+        code.append(f"__sql({len(self.sql)}")
+        sql = ""
+        for piece in statement:
+            position = piece.start
+            for start, end in piece.placeholders:
+                segments += text[position:start], ""
+                lines += self._line_at(position), -self._line_at(start)
+                placeholders.append(len(lines) - 1)
+                self.sql.append(sql + segments[-2])
+                code.append(",`${")
+                self._copy(start + len("${"), end)
+                code.append("`")
+                sql, position = "", end
+            segments.append(text[position : piece.end])
+            lines.append(self._line_at(position))
+            sql += segments[-1]
+        code.append("),")
+        self.sql.append(sql)
+
+    def _line_at(self, offset: int) -> int:
+        """Return the line at `offset`, counting on from the last call so that a file takes linear time."""
+        self._line += self._text.count("\n", self._offset, offset)
+        self._offset = offset
+        return self._line

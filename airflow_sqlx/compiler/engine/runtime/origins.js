@@ -7,27 +7,32 @@ const origins = { statements: [], named: [] };
 // Joins a statement's SQL, which starts at pieces[first], with the results of its placeholders.
 function buildStatement(file, pieces, first, values) {
   const parts = [pieces[first]];
-  const record = ["", file, first, 0, []];
-  const lengths = record[4];
+  let splitsCharacter = false;
   for (let index = 0; index < values.length; index++) {
-    lengths[index] = values[index].length;
+    // Python could not join the two halves of an emoji.
+    splitsCharacter ||= values[index] >= "\udc00" && values[index] < "\ue000";
     parts.push(values[index], pieces[first + index + 1]);
   }
-  origins.statements.push(record);
-  return (record[0] = parts.join(""));
+  const text = parts.join("");
+  if (!splitsCharacter) origins.statements.push({ text, file, first, values });
+  return text;
 }
 
-// Returns `text` as sandbox.py's RenderedSql: with the record of the SQLX statement that it is, or that it contains.
+// Returns `text` as sandbox.py's RenderedSql. Python has the text of a SQLX file, so only the rest is sent.
 // Each record is used once, so that two statements with the same text keep their own lines.
 function withOrigin(text) {
   const { statements } = origins;
   for (let index = 0; index < statements.length; index++) {
-    if (statements[index][0] === text) return statements.splice(index, 1)[0];
+    if (statements[index].text !== text) continue;
+    const { file, first, values } = statements.splice(index, 1)[0];
+    return ["", file, first, values];
   }
-  const index = statements.findLastIndex(([inner]) => inner.trim() && text.includes(inner));
+  // A package may have put its own SQL around the file's.
+  const index = statements.findLastIndex((inner) => inner.text.trim() && text.includes(inner.text));
   if (index < 0) return [text];
-  const [inner, file, first, , lengths] = statements.splice(index, 1)[0];
-  return [text, file, first, text.indexOf(inner), lengths];
+  const inner = statements.splice(index, 1)[0];
+  const start = text.indexOf(inner.text);
+  return [text.slice(0, start), inner.file, inner.first, inner.values, text.slice(start + inner.text.length)];
 }
 
 module.exports = { origins, buildStatement, withOrigin };
