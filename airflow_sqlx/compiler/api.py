@@ -1,4 +1,4 @@
-"""The compiler's front door. A cache hit imports neither the JavaScript engine nor the compiler's stages."""
+"""The compiler's entry point. A cache hit imports neither the JavaScript engine nor the compiler's stages."""
 
 from datetime import UTC, datetime
 from pathlib import Path
@@ -29,13 +29,13 @@ def compile_project(
     if cache is None:
         return _compile(files, overrides, milliseconds)
 
-    from airflow_sqlx.compiler.cache import CacheSlot
+    from airflow_sqlx.compiler.cache import GraphCache
 
-    # "Now" does not come again, so a graph that read it is not worth keeping.
-    slot = CacheSlot(cache, files, overrides, milliseconds if clock else None)
-    if (graph := slot.load()) is None:
+    # Without a given clock, a graph that read the time could never be reused.
+    graph_cache = GraphCache(cache, files, overrides, milliseconds if clock else None)
+    if (graph := graph_cache.load()) is None:
         graph = _compile(files, overrides, milliseconds)
-        slot.store(graph)
+        graph_cache.store(graph)
     return graph
 
 

@@ -1,8 +1,8 @@
-"""Keeps compiled graphs on disk, under a hash of everything that went into them.
+"""Caches compiled graphs on disk, keyed by a hash of their inputs.
 
-An entry's name covers what is known before compiling: the compiler, the overrides and the project's sources. The entry
-lists the other files that the compilation read or looked for, and counts only while those are unchanged. Whatever goes
-wrong here is a miss, never an error.
+The key covers what is known before compiling: the compiler, the overrides and the project's sources. The entry lists
+the other files that the compilation read or looked for, and is valid only while those are unchanged. Any failure here
+is a cache miss, never an error.
 """
 
 import hashlib
@@ -20,19 +20,24 @@ from airflow_sqlx.compiler.options import CacheOptions, Overrides
 from airflow_sqlx.compiler.project.files import MEGABYTE, ProjectFiles
 from airflow_sqlx.graph.model import Graph
 
-# Only files with these endings are ever deleted, in case the folder is not ours alone.
+# Only files with these endings are ever deleted, in case other programs use the folder.
 ENTRY, PARTIAL = ".sqlx-graph", ".sqlx-partial"
 CHECKSUM_BYTES = 4
 
 
 class Entry(msgspec.Struct, array_like=True):
+    """The content of a cache file."""
+
     # The digest of each file, empty where it was absent.
     consulted: dict[str, bytes]
     graph: msgspec.Raw
 
 
-class CacheSlot:
-    """The place of one project's graph. `clock` is None where a graph that depends on it is not to be kept."""
+class GraphCache:
+    """The cache entry for one project, with its current files and the given overrides.
+
+    A graph that read the clock is stored under the time as well. If `clock` is None, such a graph is not stored.
+    """
 
     def __init__(self, options: CacheOptions, files: ProjectFiles, overrides: Overrides, clock: int | None) -> None:
         self._options = options
@@ -49,17 +54,19 @@ class CacheSlot:
         return self._options.directory / f"{self._key}{f'-{self._clock}' if reads_clock else ''}{ENTRY}"
 
     def load(self) -> Graph | None:
+        """Return the cached graph, or None if there is no valid entry."""
         for path in filter(None, (self._path(reads_clock=False), self._path(reads_clock=True))):
             with suppress(OSError, msgspec.DecodeError):
                 entry = msgspec.msgpack.decode(_read_checked(path), type=Entry)
                 if all(self._digest(file) == digest for file, digest in entry.consulted.items()):
                     graph = msgspec.msgpack.decode(entry.graph, type=Graph)
                     with suppress(OSError):
-                        os.utime(path)  # The entries used longest ago go first.
+                        os.utime(path)  # Eviction goes by this time.
                     return graph
         return None
 
     def store(self, graph: Graph) -> None:
+        """Write the graph if it fits, and delete the least recently used entries to make room."""
         if (path := self._path(graph.reads_clock)) is None:
             return
         consulted = {file: self._digest(file) if found else b"" for file, found in self._files.consulted.items()}
@@ -74,16 +81,16 @@ class CacheSlot:
     def _digest(self, file: str) -> bytes:
         try:
             content = self._files.read(file)
-        except SourceError as fault:
-            content = str(fault).encode()
+        except SourceError as error:
+            content = str(error).encode()
         return b"" if content is None else hashlib.sha256(content).digest()
 
 
 def _key(files: ProjectFiles, overrides: Overrides) -> str:
     sources = files.sources
     contents = [files.read(file) for file in sources]
-    # Of these only the presence counts: an unused .sql file is a warning, and an unreadable folder an error.
-    others = [*files.sql_files, *files.closed_folders]
+    # Only the presence of these matters: an unused .sql file is a warning, and an unreadable folder an error.
+    others = [*files.sql_files, *files.unread_folders]
     sizes = [-1 if content is None else len(content) for content in contents]
     digest = hashlib.sha256(
         msgspec.json.encode([airflow_sqlx.__version__, overrides, sources, sizes, others], order="sorted")
@@ -112,7 +119,7 @@ def compiler_files() -> list[str]:
 
 
 def _read_checked(path: Path) -> memoryview:
-    """An entry's content. Another user's entry could make this one run any SQL, so it is not read."""
+    """Return an entry's content. Refuse another user's file, which could make this user run any SQL."""
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:  # noqa: PTH123
         status = os.fstat(file.fileno())
         if not stat.S_ISREG(status.st_mode) or status.st_uid != os.geteuid() or status.st_mode & 0o022:
@@ -134,12 +141,12 @@ def _write_checked(path: Path, content: bytes) -> None:
 
 
 def _checksum(path: Path, content: bytes | memoryview) -> bytes:
-    """It covers the name too, so that an entry does not count under another's."""
+    """Return a checksum of the content and the name, so that a renamed entry is invalid."""
     return zlib.crc32(content, zlib.crc32(path.name.encode())).to_bytes(CHECKSUM_BYTES)
 
 
 def _evict(directory: Path, room: int) -> None:
-    """Delete the entries used longest ago, until the rest take no more than `room` bytes."""
+    """Delete the least recently used entries until the rest take no more than `room` bytes."""
     entries = []
     for path in directory.iterdir():
         if path.suffix in (ENTRY, PARTIAL):

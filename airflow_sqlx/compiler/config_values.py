@@ -1,4 +1,7 @@
-"""Turns the loosely typed values of configs and settings into the one form that the compiler works with."""
+"""Checks the loosely typed values of configs and settings, and converts each to one form.
+
+Every reader raises BadValue for a value that it cannot use.
+"""
 
 from collections.abc import Callable, Collection
 from typing import Any
@@ -7,12 +10,12 @@ import msgspec
 
 from airflow_sqlx.errors import did_you_mean
 
-# How alike two keys must be for one to pass as a slip of the other, where unknown keys are otherwise harmless.
+# How alike two keys must be for one to count as a typo of the other, where unknown keys are otherwise harmless.
 MISSPELLING_SIMILARITY = 0.85
 
 
 class BadValue(Exception):
-    """Says what is wrong, as the rest of a sentence that starts with the key. `near` helps to find the line."""
+    """An invalid value. The message continues a sentence that starts with the key. `near` helps find the line."""
 
     def __init__(self, message: str, near: str = "") -> None:
         super().__init__(message)
@@ -20,21 +23,24 @@ class BadValue(Exception):
 
 
 def expected(what: str, value: Any) -> BadValue:
+    """Return the error for a `value` that is not `what` it must be."""
     return BadValue(f"must be {what}, not {msgspec.json.encode(value).decode():.60}.")
 
 
 def text(value: Any) -> str:
+    """Read a string."""
     if not isinstance(value, str):
         raise expected("a string", value)
     return value
 
 
 def optional_text(value: Any) -> str:
-    """JavaScript's `condition && "text"` gives false for no text."""
+    """Read a string. A false value is "", because JavaScript's `condition && "text"` gives one."""
     return value if isinstance(value, str) else text(value or "")
 
 
 def texts(value: Any) -> tuple[str, ...]:
+    """Read a list of strings, or one string as a list."""
     if isinstance(value, str):
         return (value,) if value else ()
     if isinstance(value, list):
@@ -51,13 +57,14 @@ def texts(value: Any) -> tuple[str, ...]:
 
 
 def flag(value: Any) -> bool:
-    """By JavaScript's rules, as in Dataform, since flags are often computed from vars."""
+    """Read a boolean by JavaScript's rules, as Dataform does, since flags are often computed from vars."""
     if isinstance(value, list | dict):
         raise expected("true or false", value)
     return bool(value)
 
 
 def whole_number(value: Any) -> int:
+    """Read a whole number that is not negative, also from a string."""
     digits = str(value or 0)
     if not digits.isdecimal() or len(digits) > 9:
         raise expected("a whole number", value)
@@ -65,12 +72,14 @@ def whole_number(value: Any) -> int:
 
 
 def mapping(value: Any) -> dict[str, Any]:
+    """Read an object. An empty list counts as an empty object."""
     if value != [] and not isinstance(value, dict):
         raise expected("an object", value)
     return value or {}
 
 
 def text_mapping(value: Any) -> dict[str, str]:
+    """Read an object of scalars as strings, leaving out nulls."""
     if any(isinstance(item, list | dict) for item in mapping(value).values()):
         raise expected("an object whose values are strings", value)
     given = ((key, item) for key, item in mapping(value).items() if item is not None)
@@ -78,7 +87,7 @@ def text_mapping(value: Any) -> dict[str, str]:
 
 
 def record(*keys: str) -> Callable[[Any], dict[str, Any]]:
-    """A reader for an object that may hold only `keys`."""
+    """Return a reader for an object that may hold only `keys`."""
 
     def read(value: Any) -> dict[str, Any]:
         for key in mapping(value):
@@ -90,7 +99,7 @@ def record(*keys: str) -> Callable[[Any], dict[str, Any]]:
 
 
 def choice(prefix: str, *names: str) -> Callable[[Any], str]:
-    """A reader for a protobuf enum, given by its number or by its name, with or without `prefix`."""
+    """Return a reader for a protobuf enum, given by its number or by its name, with or without `prefix`."""
 
     def read(value: Any) -> str:
         if isinstance(value, int) and 0 <= value < len(names):
@@ -104,12 +113,14 @@ def choice(prefix: str, *names: str) -> Callable[[Any], str]:
 
 
 def is_misspelling(key: str, known: Collection[str]) -> bool:
+    """Return whether `key` looks like a typo of one of the `known` keys."""
     from difflib import get_close_matches
 
     return bool(get_close_matches(key.casefold(), map(str.casefold, known), cutoff=MISSPELLING_SIMILARITY))
 
 
 def refuse_misspellings(value: dict[str, Any], known: Collection[str]) -> None:
+    """Raise BadValue for a key that looks like a typo of a known one. Other unknown keys pass."""
     for key in value:
         if key not in known and is_misspelling(key, known):
             raise _unknown_key(key, known)

@@ -1,4 +1,4 @@
-"""Prints a graph, or a failure to compile, in the shape of `dataform compile --json`. Unset fields are left out."""
+"""Formats a graph, or its compile errors, as `dataform compile --json` does. Unset fields are left out."""
 
 from typing import Any
 
@@ -47,17 +47,21 @@ class _Column(msgspec.Struct, omit_defaults=True, gc=False, rename="camel"):
 
 
 def graph_json(graph: Graph) -> bytes:
+    """Return the graph as indented JSON."""
     document: Json = {"projectConfig": project_config(graph.settings)}
     for action in graph.actions:
         section, fields = _own_fields(action)
-        document.setdefault(section, []).append(_set_only(_common_fields(action) | fields))
+        document.setdefault(section, []).append(_without_empty(_common_fields(action) | fields))
     if graph.tests:
         document["tests"] = [_test(test) for test in graph.tests]
     return _encode(document | {"graphErrors": {}, "targets": [_target(action.target) for action in graph.actions]})
 
 
 def errors_json(error: CompileError) -> bytes:
-    errors = [_set_only({"fileName": each.file, "line": each.line, "message": each.message}) for each in error.errors]
+    """Return the compile errors as indented JSON."""
+    errors = [
+        _without_empty({"fileName": each.file, "line": each.line, "message": each.message}) for each in error.errors
+    ]
     return _encode({"graphErrors": {"compilationErrors": errors}})
 
 
@@ -65,7 +69,7 @@ def _encode(document: Json) -> bytes:
     return msgspec.json.format(msgspec.json.encode(document), indent=2)
 
 
-def _set_only(fields: Json) -> Json:
+def _without_empty(fields: Json) -> Json:
     return {key: value for key, value in fields.items() if value}
 
 
@@ -97,7 +101,7 @@ def _common_fields(action: Action) -> Json:
         "tags": action.tags,
         "disabled": action.disabled,
         "hermeticity": HERMETICITY[action.hermetic],
-        "actionDescriptor": _set_only(descriptor),
+        "actionDescriptor": _without_empty(descriptor),
     }
 
 
@@ -157,7 +161,7 @@ def _bigquery(table: Table) -> Json:
     if iceberg := storage.iceberg:
         options |= {"connection": iceberg.connection, "storageUri": iceberg.storage_uri}
         options |= {"fileFormat": iceberg.file_format, "tableFormat": "ICEBERG"}
-    return _set_only(options)
+    return _without_empty(options)
 
 
 def _metadata(metadata: Json) -> Json:
@@ -178,4 +182,4 @@ def _protobuf_value(value: Any) -> Json:
 def _test(test: UnitTest) -> Json:
     fields: Json = {"name": test.name, "fileName": test.file, "tags": test.tags, "disabled": test.disabled}
     fields["canonicalTarget"] = test.canonical_target and _target(test.canonical_target)
-    return _set_only(fields | {"testQuery": test.query, "expectedOutputQuery": test.expected_query})
+    return _without_empty(fields | {"testQuery": test.query, "expectedOutputQuery": test.expected_query})

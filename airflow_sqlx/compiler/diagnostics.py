@@ -1,4 +1,4 @@
-"""How faults in a project are reported: all at once, each once, at the user's own file and line."""
+"""Collects a project's errors and warnings, to report them together, each once, at the user's file and line."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -21,7 +21,7 @@ class CompileError(SqlxError):
 
 
 class SourceError(Exception):
-    """Ends the reading of one file. Whoever asked for the file knows its name, and reports the fault."""
+    """An error that stops the reading of one file. The caller knows the file's name, and reports it."""
 
     def __init__(self, message: str, line: int = 0) -> None:
         super().__init__(message)
@@ -29,11 +29,16 @@ class SourceError(Exception):
 
 
 def line_at(text: str, offset: int) -> int:
+    """Return the line of the character at `offset`, counting from 1."""
     return text.count("\n", 0, offset) + 1
 
 
 class Problems:
-    """Collects errors and warnings, so that one fault does not hide the next."""
+    """The errors and warnings of one compilation.
+
+    Stages report here and carry on, so that one error does not hide the next. Repeats are dropped, and each message
+    gets the text of its source line.
+    """
 
     def __init__(self, read_text: Callable[[str], str]) -> None:
         self._read_text = read_text
@@ -43,19 +48,22 @@ class Problems:
         self._warnings: dict[tuple[Place, str], Diagnostic] = {}
 
     def copy(self) -> "Problems":
+        """Return a collection that starts with the same errors and warnings."""
         other = Problems(self._read_text)
         other._errors, other._warnings = dict(self._errors), dict(self._warnings)
         return other
 
     def error(self, place: Place, message: str, *, near: str = "", detail: str = "") -> None:
-        """Report at the first mention of `near` from `place` on. Repeats that differ only in `detail` count once."""
+        """Add an error at the first mention of `near` from `place` on. Repeats count once, whatever their `detail`."""
         self._add(self._errors, self._narrow(place, near), message, detail)
 
     def warn(self, place: Place, message: str, *, near: str = "") -> None:
+        """Add a warning at the first mention of `near` from `place` on."""
         self._add(self._warnings, self._narrow(place, near), message, "")
 
-    def unreadable(self, file: str, fault: SourceError) -> None:
-        self.error(Place(file, fault.line), str(fault))
+    def unreadable(self, file: str, error: SourceError) -> None:
+        """Add the error that stopped the reading of `file`."""
+        self.error(Place(file, error.line), str(error))
 
     @property
     def error_count(self) -> int:
@@ -66,13 +74,16 @@ class Problems:
         return _in_file_order(self._warnings.values())
 
     def as_exception(self) -> CompileError:
+        """Return a CompileError with the errors, in order of file and line."""
         return CompileError(_in_file_order(self._errors.values()))
 
     def raise_errors(self) -> None:
+        """Raise CompileError if there are any errors."""
         if self._errors:
             raise self.as_exception()
 
     def lines(self, file: str) -> list[str]:
+        """Return the lines of a file, or none if it cannot be read."""
         if file not in self._lines:
             try:
                 self._lines[file] = self._read_text(file).split("\n")

@@ -1,4 +1,4 @@
-"""What a caller may choose about a compilation. Light to import, so that a cache hit stays cheap."""
+"""The options of a compilation. This module is quick to import, so that a cache hit stays cheap."""
 
 from pathlib import Path
 
@@ -21,7 +21,7 @@ class Overrides(Struct, frozen=True, kw_only=True):
 
 
 class Limits(Struct, frozen=True, kw_only=True):
-    """What one compilation may use."""
+    """The time, memory and input size that one compilation may use."""
 
     # Under Airflow's 30 s limit on importing a DAG file, so that our message is the one that users see.
     timeout_seconds: float = 25
@@ -32,5 +32,7 @@ class Limits(Struct, frozen=True, kw_only=True):
 
 
 class CacheOptions(Struct, frozen=True):
+    """Where compiled graphs are cached, and how much space they may take."""
+
     directory: Path
     max_mb: int

@@ -1,4 +1,4 @@
-"""A compilation from start to end: settings, sources, evaluation, edges, graph."""
+"""Runs the compiler's stages in order: read the files, run the JavaScript, link the actions, build the graph."""
 
 import time
 
@@ -12,7 +12,7 @@ from airflow_sqlx.compiler.linking.dependencies import link
 from airflow_sqlx.compiler.linking.naming import Names
 from airflow_sqlx.compiler.options import Overrides
 from airflow_sqlx.compiler.project.files import ProjectFiles
-from airflow_sqlx.compiler.project.required_modules import Supply
+from airflow_sqlx.compiler.project.required_modules import ModuleFiles
 from airflow_sqlx.compiler.project.settings import apply_overrides, load_settings
 from airflow_sqlx.compiler.project.sources import read_sources
 from airflow_sqlx.graph.model import Action, Graph, Place
@@ -21,6 +21,7 @@ CONSOLE_LOGGER = "airflow_sqlx.console"
 
 
 def compile_files(files: ProjectFiles, overrides: Overrides, clock_milliseconds: int) -> Graph:
+    """Compile a project without the cache, or raise CompileError with all of its errors."""
     evaluation, report = _evaluate(files, overrides, clock_milliseconds)
     problems = evaluation.problems
     files.consulted |= report.consulted
@@ -40,19 +41,20 @@ def compile_files(files: ProjectFiles, overrides: Overrides, clock_milliseconds:
 
 
 def _evaluate(files: ProjectFiles, overrides: Overrides, clock_milliseconds: int) -> tuple[Evaluation, Report]:
+    """Run the project's JavaScript, and start again with more files as long as it requires some that it lacks."""
     deadline = time.monotonic() + files.limits.timeout_seconds
-    found_in_reading = Problems(files.text)
-    written = load_settings(files, found_in_reading)
+    reading_problems = Problems(files.text)
+    written = load_settings(files, reading_problems)
     settings = written if overrides == Overrides() else apply_overrides(written, overrides)
-    sources = read_sources(files, deadline, found_in_reading)
-    supply = Supply(files)
+    sources = read_sources(files, deadline, reading_problems)
+    modules = ModuleFiles(files)
     while True:
-        problems = found_in_reading.copy()
+        problems = reading_problems.copy()
         evaluation = Evaluation(files, sources, Names(written, settings, problems), problems, deadline)
-        report = evaluation.run(supply, clock_milliseconds)
+        report = evaluation.run(modules, clock_milliseconds)
         if not report.wanted:
             return evaluation, report
-        supply.fetch(report.wanted)
+        modules.fetch(report.wanted)
 
 
 def _log(report: Report) -> None:

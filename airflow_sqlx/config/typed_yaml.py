@@ -20,7 +20,7 @@ _NULL = "tag:yaml.org,2002:null"
 
 
 class Entries(dict[str, Any]):
-    """A YAML mapping, and the line of each of its keys."""
+    """A YAML mapping that knows the line of each of its keys."""
 
     def __init__(self) -> None:
         self.lines: dict[str, int] = {}

@@ -1,4 +1,4 @@
-"""What a project compiles to. Everything downstream of the compiler reads these types and nothing else."""
+"""The types that a project compiles to. They are all that the rest of the package knows of the compiler's result."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -14,11 +14,11 @@ OnSchemaChange = Literal["IGNORE", "FAIL", "EXTEND", "SYNCHRONIZE"]
 
 
 class Frozen(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
-    """Graph values hold no cycles, so the garbage collector need not track them."""
+    """The base of the graph's types. They hold no cycles, so the garbage collector need not track them."""
 
 
 class Target(Struct, frozen=True, order=True, array_like=True, gc=False):
-    """A BigQuery relation. `project` is empty where the Dataform project leaves it to the connection."""
+    """The name of a BigQuery table or view. `project` is empty if the project leaves it to the connection."""
 
     project: str
     dataset: str
@@ -135,6 +135,8 @@ NO_SQL = Sql("")
 
 
 class Column(Frozen, frozen=True, kw_only=True):
+    """The documentation of a column, or of a field inside one."""
+
     path: tuple[str, ...]
     description: str = ""
     tags: tuple[str, ...] = ()
@@ -142,13 +144,15 @@ class Column(Frozen, frozen=True, kw_only=True):
 
 
 class Iceberg(Frozen, frozen=True, kw_only=True):
+    """Where an Iceberg table keeps its files."""
+
     connection: str
     storage_uri: str
     file_format: str = "PARQUET"
 
 
 class Storage(Frozen, frozen=True, kw_only=True):
-    """How BigQuery lays a table out. Expressions and `additional_options` values are the user's SQL."""
+    """A table's partitioning, clustering and options. Expressions and option values are the user's SQL."""
 
     partition_by: str = ""
     cluster_by: tuple[str, ...] = ()
@@ -181,6 +185,12 @@ class Incremental(Frozen, frozen=True, kw_only=True):
 
 
 class BaseAction(Frozen, frozen=True, kw_only=True, tag=True, tag_field="class"):
+    """One node of the graph: a table, an operation, an assertion or a declaration.
+
+    An action has two names. `target` is where it is in BigQuery, after overrides, suffixes and prefixes.
+    `canonical_target` is the name as the project wrote it, which is the same in every environment.
+    """
+
     target: Target
     # The target as written in the project, before any override, suffix or prefix.
     canonical_target: Target
@@ -199,13 +209,15 @@ class BaseAction(Frozen, frozen=True, kw_only=True, tag=True, tag_field="class")
     metadata: dict[str, Any] | None = None
     # Set where Dataform's differs from ours: it follows overrides, and misses a builder's `.schema()`.
     dataform_canonical_target: Target | None = None
-    # Set where Dataform names another file: it loses track of some actions' files.
+    # Set where Dataform reports another file, as it does for YAML declarations and actions defined inside SQL.
     dataform_file: str | None = None
 
 
 class Table(BaseAction, frozen=True, kw_only=True):
+    """A table, a view or an incremental table, built from a query."""
+
     type: TableType
-    # Builds the relation from nothing.
+    # Builds the table or view from scratch.
     script: Script
     # Set exactly when `type` is "incremental".
     incremental: Incremental | None = None
@@ -216,22 +228,26 @@ class Table(BaseAction, frozen=True, kw_only=True):
 
 
 class Operation(BaseAction, frozen=True, kw_only=True):
+    """The user's own statements, run as they are. With `has_output`, they create `target`."""
+
     statements: tuple[Sql, ...]
     has_output: bool = False
 
 
 class Assertion(BaseAction, frozen=True, kw_only=True):
+    """A check that fails if its query returns any rows."""
+
     query: Sql
     # The table whose `assertions` config made this one.
     parent: Target | None = None
 
 
 class Declaration(BaseAction, frozen=True, kw_only=True):
-    """A relation that the project reads and something else writes."""
+    """A source table, which the project reads and something else writes."""
 
 
 class Unsupported(BaseAction, frozen=True, kw_only=True):
-    """An action that only Google's service can run. It keeps its place in the graph, and fails when run."""
+    """An action that only Google's service can run. It keeps its dependencies, and fails when it runs."""
 
     # For messages: "notebook", "data preparation", "property graph" or "just-in-time action".
     feature: str
@@ -260,6 +276,8 @@ def _with_plain_sql(value: Any) -> Any:
 
 
 class UnitTest(Frozen, frozen=True, kw_only=True):
+    """A table's query on fixed inputs, and the query that gives the rows expected of it."""
+
     name: str
     file: str
     # The tested table's query, with the test's inputs in place of its references.
@@ -272,7 +290,7 @@ class UnitTest(Frozen, frozen=True, kw_only=True):
 
 
 class Diagnostic(Frozen, frozen=True, kw_only=True):
-    """An error or a warning about a place in the project. `line` is 0 where it concerns the whole file."""
+    """An error or a warning at a line of a file. `line` is 0 if it concerns the whole file."""
 
     file: str
     line: int = 0
@@ -304,6 +322,12 @@ class ProjectSettings(Frozen, frozen=True, kw_only=True):
 
 
 class Graph(Frozen, frozen=True, kw_only=True):
+    """A compiled project: its settings, its actions with their SQL and dependencies, its tests and its warnings.
+
+    It is immutable, and depends only on the project's files, the overrides and, if `reads_clock` is set, the time. That
+    is what lets it be cached, and lets every task of a run compile the same one.
+    """
+
     settings: ProjectSettings
     # In an order that depends only on the project's files.
     actions: tuple[Action, ...]

@@ -1,6 +1,6 @@
-"""A graph's runnable actions without their SQL: all that ordering, selecting and drawing need.
+"""The graph's runnable actions without their SQL, which is enough to order, select and draw them.
 
-It is small enough to travel inside a serialized DAG, to where the project's files are not.
+An outline is small enough to be stored in a serialized DAG, for components that do not have the project's files.
 """
 
 import re
@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from airflow_sqlx.graph.model import Action, Assertion, Declaration, Graph, Operation, Table, Target
 
 Kind = Literal["table", "view", "materialized view", "incremental", "operation", "assertion", "unsupported"]
-# A failed assertion fails the run; also holds up dependents; is only logged; or assertions do not run.
+# A failed assertion fails the run; also blocks dependents; is only logged; or assertions do not run.
 AssertionPolicy = Literal["fail", "block", "warn", "skip"]
 
 # Airflow allows 250 characters, which leaves room for a task group's prefix.
@@ -26,6 +26,8 @@ _ILLEGAL_IN_ID = re.compile(r"[^\w.-]")
 
 
 class Node(Struct, frozen=True, omit_defaults=True, gc=False):
+    """An action's name, kind and dependencies."""
+
     kind: Kind
     target: Target
     canonical_target: Target
@@ -41,7 +43,7 @@ Outline = dict[str, Node]
 
 
 def actions_by_id(graph: Graph) -> dict[str, Action]:
-    """Every action but the declarations, under the id that is also its task's."""
+    """Return every action except the declarations, keyed by the id that is also its task's id."""
     actions = [action for action in graph.actions if not isinstance(action, Declaration)]
     names = [f"{action.canonical_target.dataset}.{action.canonical_target.name}" for action in actions]
     uses = Counter(names)
@@ -62,6 +64,7 @@ def _legal_id(name: str, canonical_target: Target) -> str:
 
 
 def kind_of(action: Action) -> Kind:
+    """Return the action's kind, as it is shown to users."""
     if isinstance(action, Table):
         return "materialized view" if action.materialized else action.type
     if isinstance(action, Operation):
@@ -70,6 +73,7 @@ def kind_of(action: Action) -> Kind:
 
 
 def outline_of(actions: dict[str, Action], assertions: AssertionPolicy = "fail") -> Outline:
+    """Return the outline of `actions`, with the assertions left out or made blocking as the policy says."""
     ids = {action.target: action_id for action_id, action in actions.items()}
     outline = {
         action_id: Node(
@@ -90,11 +94,12 @@ def outline_of(actions: dict[str, Action], assertions: AssertionPolicy = "fail")
 
 
 def in_order(outline: Outline) -> Iterator[str]:
-    """The ids, each after its dependencies."""
+    """Return the ids, each after its dependencies."""
     return iter(TopologicalSorter({node_id: node.dependencies for node_id, node in outline.items()}).static_order())
 
 
 def dependents_of(outline: Outline) -> defaultdict[str, list[str]]:
+    """Return the ids of each node's direct dependents."""
     dependents = defaultdict(list)
     for node_id, node in outline.items():
         for dependency in node.dependencies:
@@ -103,7 +108,7 @@ def dependents_of(outline: Outline) -> defaultdict[str, list[str]]:
 
 
 def reachable(starts: Iterable[_Key], neighbours: Callable[[_Key], Iterable[_Key]]) -> set[_Key]:
-    """Everything one or more steps from `starts`."""
+    """Return everything that is one or more steps from `starts`."""
     found: set[_Key] = set()
     pending = list(starts)
     while pending:
@@ -114,7 +119,7 @@ def reachable(starts: Iterable[_Key], neighbours: Callable[[_Key], Iterable[_Key
 
 
 def restrict(outline: Outline, kept: Collection[str]) -> Outline:
-    """The `kept` nodes alone. They keep their order, also where it ran through a node that is left out."""
+    """Return only the `kept` nodes. A dependency through a node that is left out becomes a direct one."""
     nearest_kept: dict[str, tuple[str, ...]] = {}
     for node_id in in_order(outline):
         through = ((other,) if other in kept else nearest_kept[other] for other in outline[node_id].dependencies)
@@ -123,14 +128,14 @@ def restrict(outline: Outline, kept: Collection[str]) -> Outline:
 
 
 def _block_on_assertions(outline: Outline) -> Outline:
-    """Put each assertion ahead of whatever reads the tables that it checks."""
+    """Make the actions that read a table depend on the assertions that check it."""
     readers = dependents_of(outline)
     dependencies = {node_id: dict.fromkeys(node.dependencies) for node_id, node in outline.items()}
     for assertion_id, assertion in outline.items():
         if assertion.kind != "assertion":
             continue
         checked = (assertion.parent,) if assertion.parent else assertion.dependencies
-        # One that compares two tables cannot hold up the later of them, nor anything between.
+        # An assertion that compares two tables cannot block the later one, or any between: that would be a cycle.
         comes_first = reachable([assertion_id], dependencies.__getitem__) if len(assertion.dependencies) > 1 else ()
         for reader in (reader for table in checked for reader in readers[table]):
             if outline[reader].kind != "assertion" and reader not in comes_first:

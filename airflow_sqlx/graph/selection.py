@@ -1,4 +1,4 @@
-"""Which actions a run includes, why, and which it rebuilds. The DAG, its page and the command line all ask here."""
+"""Decides which actions a run includes, why, and which it rebuilds, for the DAG, its page and the command line."""
 
 import re
 from collections import defaultdict
@@ -18,7 +18,7 @@ class SelectionError(SqlxError):
 
 
 class Scope(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """Some of a project's actions. With neither `actions` nor `tags`, all of them."""
+    """A subset of a project's actions. With neither `actions` nor `tags`, it is all of them."""
 
     actions: tuple[str, ...] = ()
     tags: tuple[str, ...] = ()
@@ -28,24 +28,27 @@ class Scope(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class Selection(Scope, frozen=True, kw_only=True):
+    """The actions that a run includes, and the incremental tables that it is asked to rebuild."""
+
     full_refresh: bool = False
     full_refresh_tables: tuple[str, ...] = ()
 
 
 class Step(Struct, frozen=True, gc=False):
-    """An action's part in a run."""
+    """Why a run includes an action, and whether it is asked to rebuild it."""
 
     origin: Origin
-    # Asked for, on an incremental table. Planning still declines it for a protected one.
+    # Whether a full refresh of this incremental table was requested. Planning ignores it for a protected table.
     refresh: bool = False
 
 
 def select(outline: Outline, selection: Scope) -> dict[str, Step]:
+    """Return the step of each selected action, by id. Raise SelectionError for a name that matches nothing."""
     return select_across([outline], selection)[0]
 
 
 def select_across(outlines: Sequence[Outline], selection: Scope) -> list[dict[str, Step]]:
-    """Apply one run's parameters to every project of a DAG. A name need only be known to one of them."""
+    """Apply one run's selection to every project of a DAG. A name only has to match in one of them."""
     names = _Names(outlines)
     chosen = names.find("actions", selection.actions) | names.tagged(selection.tags)
     excluded = names.find("exclude", selection.exclude)
@@ -86,7 +89,7 @@ def _origins(outline: Outline, scope: Scope, chosen: set[str], excluded: set[str
 
 
 class _Names:
-    """Looks up what users call actions, and collects every name that fails."""
+    """Finds actions by the names that users give, and collects an error for each name that fails."""
 
     def __init__(self, outlines: Sequence[Outline]) -> None:
         self._nodes = [item for outline in outlines for item in outline.items()]
@@ -119,7 +122,7 @@ class _Names:
             raise SelectionError("\n".join(self._faults))
 
     def _ids_spelt_like(self, pattern: str) -> dict[str, list[str]]:
-        """By their names with as many parts as the pattern, so that `sales*` never means the dataset `sales`."""
+        """Return the ids by names with as many parts as `pattern`, so `sales*` never matches the dataset `sales`."""
         dots = min(pattern.count("."), 2)
         if dots not in self._indexes:
             ids = self._indexes[dots] = defaultdict(list)

@@ -1,4 +1,4 @@
-"""Quotes a user's names and texts, so that they never become code."""
+"""Quotes names and strings, so that they can never be read as code."""
 
 import re
 
@@ -14,17 +14,20 @@ def _quoted(text: str, quote: str) -> str:
 
 
 def quote_string(text: str) -> str:
+    """Return `text` as a BigQuery string literal."""
     return _quoted(text, '"')
 
 
 def quote_name(name: str | Target) -> str:
+    """Return a name or a target in backticks."""
     return _quoted(str(name), "`")
 
 
 def quote_path(path: str) -> str:
-    """A column or `struct.field` from a config, where it may already be in backticks."""
+    """Quote a column or `struct.field` from a config, unless it already has backticks."""
     return path if "`" in path else ".".join(quote_name(part.strip()) for part in path.split("."))
 
 
 def enclose(sql: str) -> str:
+    """Return `sql` in parentheses, also if it ends in a comment."""
     return f"({closed(sql)})"

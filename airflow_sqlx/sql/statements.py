@@ -1,6 +1,6 @@
-"""Splits a script into its statements, and says of each what it can change.
+"""Splits a script into statements, and works out what each can change.
 
-A block, a loop or an IF is one statement here, made of commands. What cannot be seen into counts as the worst case.
+A block, a loop or an IF is one statement, made of commands. Calls and dynamic SQL are assumed to do the worst.
 """
 
 import re
@@ -34,6 +34,8 @@ _DYNAMIC_DML = re.compile(rf"""[rR]?['"]+\s*(?:{"|".join(_DML)})\b""", re.IGNORE
 
 
 class Effect(Enum):
+    """What a command can change."""
+
     NONE = auto()
     # Variables, temporary tables and functions: gone when the job ends.
     LOCAL = auto()
@@ -44,7 +46,7 @@ class Effect(Enum):
 
 
 class Command(Struct, frozen=True):
-    """A statement with no statements inside."""
+    """A simple statement, with no other statements inside it."""
 
     tokens: list[Token]
     effect: Effect
@@ -53,7 +55,7 @@ class Command(Struct, frozen=True):
 
     @property
     def head(self) -> list[str]:
-        """Its words before that name."""
+        """The words before `path`, such as CREATE OR REPLACE TABLE."""
         return [token.word for token in self.tokens[: self.tokens.index(self.path[0]) if self.path else None]]
 
     @property
@@ -72,16 +74,25 @@ class Command(Struct, frozen=True):
         return {self.subject}
 
     def is_on(self, target: Target) -> bool:
+        """Return whether `target` is what the command creates or changes."""
         return mentions("".join(token.text for token in self.path), target)
 
     def starts(self, *words: str) -> bool:
+        """Return whether the command starts with these upper-case words."""
         return tuple(token.word for token in self.tokens[: len(words)]) == words
 
     def has(self, word: str) -> bool:
+        """Return whether the command contains this upper-case word outside quotes."""
         return any(token.word == word for token in self.tokens)
 
 
 class Statement(Struct, frozen=True):
+    """A top-level statement of a script: one command, or a block, loop or IF with the commands inside it.
+
+    Plans are put together from statements, and a retry resumes between two of them. Each remembers the SQL that it was
+    split from, so that an error in it can be shown at the user's file and line.
+    """
+
     # As written, with its comments and without its final semicolon.
     text: str
     tokens: list[Token]
@@ -102,11 +113,12 @@ class Statement(Struct, frozen=True):
 
     @property
     def code(self) -> str:
-        """Its text from the first word on."""
+        """The text without comments."""
         return without_comments(self.text, keep_strings=True).strip()
 
     @property
     def effects(self) -> set[Effect]:
+        """What its commands can change."""
         return {command.effect for command in self.commands}
 
     @property
@@ -121,14 +133,16 @@ class Statement(Struct, frozen=True):
 
     @property
     def names(self) -> set[str]:
+        """Every word and quoted name in it, in lower case."""
         return {token.name for token in self.tokens} - {""}
 
     def same_as(self, other: "Statement") -> bool:
+        """Return whether the two differ only in white space and comments."""
         return [token.text for token in self.tokens] == [token.text for token in other.tokens]
 
 
 class Splitter:
-    """Splits the parts of one script in order, so that it knows the temporary tables of earlier parts."""
+    """Splits the parts of one script in order, remembering the temporary tables that earlier parts created."""
 
     def __init__(self) -> None:
         self._temporary: set[str] = set()
@@ -145,7 +159,7 @@ class Splitter:
         depth, start, line = 0, 0, 1
         pieces = list(_between_semicolons(tokenize(sql), len(sql)))
         for piece, end in pieces:
-            change, command = _peel_control(piece)
+            change, command = _strip_control_flow(piece)
             if command and not (tokens and _defines_procedure(tokens)):
                 commands.append(self._command(command))
             tokens += piece
@@ -170,11 +184,12 @@ class Splitter:
 
 
 def split(sql: Sql | str) -> list[Statement]:
+    """Split one script into its statements."""
     return Splitter().split([sql])
 
 
 def _between_semicolons(tokens: list[Token], length: int) -> Iterator[tuple[list[Token], int]]:
-    """Each run of tokens, and the offset at which it ends."""
+    """Yield the tokens between each pair of semicolons, and the offset at which they end."""
     piece: list[Token] = []
     for token in tokens:
         if token.word == ";":
@@ -186,8 +201,8 @@ def _between_semicolons(tokens: list[Token], length: int) -> Iterator[tuple[list
         yield piece, length
 
 
-def _peel_control(tokens: list[Token]) -> tuple[int, list[Token]]:
-    """How the control flow at the start of `tokens` changes the depth, and the command that follows it."""
+def _strip_control_flow(tokens: list[Token]) -> tuple[int, list[Token]]:
+    """Return the change in depth from the control flow that starts `tokens`, and the command after it."""
     depth = 0
     while tokens:
         words = [token.word for token in tokens[:2]]
@@ -195,7 +210,7 @@ def _peel_control(tokens: list[Token]) -> tuple[int, list[Token]]:
             tokens = tokens[2:]
         elif _defines_procedure(tokens):
             body = tokens[_after(tokens, "BEGIN") - 1 :]
-            return depth + _peel_control(body)[0], tokens
+            return depth + _strip_control_flow(body)[0], tokens
         elif words[0] in _CONTROL and words not in (["BEGIN"], ["BEGIN", "TRANSACTION"]):
             change, last = _CONTROL[words[0]]
             depth += change
@@ -206,7 +221,7 @@ def _peel_control(tokens: list[Token]) -> tuple[int, list[Token]]:
 
 
 def _after(tokens: list[Token], word: str) -> int:
-    """The index after the first `word` that is not in a CASE expression."""
+    """Return the index after the first `word` that is not in a CASE expression."""
     open_cases = 0
     for index, token in enumerate(tokens[1:], start=2):
         if token.word == word and not open_cases:

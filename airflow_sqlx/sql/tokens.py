@@ -1,6 +1,6 @@
-"""Tells code from comments and strings in a user's SQL, which is all that most plans need to know of it.
+"""Splits SQL into tokens, to tell its code from its comments and strings.
 
-Every task is a new process, and importing a SQL parser would cost more than the rest of planning together.
+This is no parser: every task is a new process, and importing one would cost more than the rest of planning.
 """
 
 import re
@@ -14,23 +14,25 @@ _LINE_BREAK = re.compile(LINE_BREAK)
 
 
 class Token(NamedTuple):
+    """A string, a quoted name, a word or a symbol, and its offset in the SQL."""
+
     kind: str
     text: str
     start: int
 
     @property
     def word(self) -> str:
-        """A keyword or a symbol, in capitals. Empty for anything in quotes."""
+        """The keyword or symbol in upper case, or "" for anything in quotes."""
         return self.text.upper() if self.kind in ("word", "symbol") else ""
 
     @property
     def name(self) -> str:
-        """As the name of a variable, a column or the last part of a path, in lower case."""
+        """The token as a variable, a column or the last part of a path, in lower case."""
         return self.text.strip("`").rpartition(".")[2].lower() if self.kind in ("word", "name") else ""
 
 
 def tokenize(sql: str) -> list[Token]:
-    """Everything but white space and comments."""
+    """Return the tokens of `sql`, without white space and comments."""
     matches = _TOKEN.finditer(sql)
     return [Token(match.lastgroup or "", match[0], match.start()) for match in matches if match.lastgroup != "comment"]
 
@@ -44,17 +46,18 @@ def closed(sql: str) -> str:
 
 
 def lines(sql: str) -> list[str]:
-    """The lines that BigQuery counts. `str.splitlines` also breaks at characters that it does not."""
+    """Split `sql` into lines as BigQuery counts them. `str.splitlines` breaks at more characters."""
     return _LINE_BREAK.split(sql)
 
 
 def without_comments(sql: str, *, keep_strings: bool) -> str:
+    """Return `sql` with a space in place of each comment, and of each string unless `keep_strings` is set."""
     dropped = ("comment",) if keep_strings else ("comment", "string")
     return _TOKEN.sub(lambda match: " " if match.lastgroup in dropped else match[0], sql)
 
 
 def mentions(sql: str, target: Target, *, in_strings: bool = False) -> bool:
-    """Whether the code names the table, with or without its project, however it is quoted."""
+    """Return whether the code names the table, with or without its project, however it is quoted."""
     path = rf"(?:{re.escape(target.project)}\.)?{re.escape(target.dataset)}\.{re.escape(target.name)}"
     code = without_comments(sql, keep_strings=in_strings).replace("`", "")
     return re.search(rf"(?<![\w.-]){path}(?![\w-])", code) is not None

@@ -34,11 +34,11 @@ from ${%s}
 
 @pytest.mark.parametrize(("slot", "line"), list(enumerate([3, 6, 11, 16, 18])))
 @pytest.mark.parametrize(
-    "fault", ["missing", "dataform.none.x", "1 +* 2", "JSON.parse('\\n{')", "eval('\\n\\nnull.x')"]
+    "mistake", ["missing", "dataform.none.x", "1 +* 2", "JSON.parse('\\n{')", "eval('\\n\\nnull.x')"]
 )
-def test_javascript_errors_point_at_their_line(refused, slot, line, fault):
+def test_javascript_errors_point_at_their_line(refused, slot, line, mistake):
     slots = ["", "1", "1", "1", "1"]
-    slots[slot] = f"${{{fault}}}" if slot == 0 else fault
+    slots[slot] = f"${{{mistake}}}" if slot == 0 else mistake
     [error] = refused({"a.sqlx": LONG_FILE % tuple(slots), "includes/other.js": "\n" * 30})
     assert error.startswith(f"a.sqlx:{line}: ")
 

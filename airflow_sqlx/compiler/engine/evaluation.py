@@ -1,27 +1,34 @@
-"""One start of the sandbox: JavaScript collects the configs, Python names the actions, JavaScript renders their SQL."""
+"""Evaluates a project: JavaScript collects the configs, Python names the actions, JavaScript renders their SQL."""
 
 import msgspec
 
 from airflow_sqlx.compiler.diagnostics import Problems, SourceError, line_at
 from airflow_sqlx.compiler.engine.javascript_errors import FailureReporter, Tracer
-from airflow_sqlx.compiler.engine.sandbox import Definition, Failure, Rendered, Report, Sandbox, Stopped
+from airflow_sqlx.compiler.engine.sandbox import Definition, EngineStopped, Failure, Rendered, Report, Sandbox
 from airflow_sqlx.compiler.linking.action_config import TABLES, TYPES, Config
 from airflow_sqlx.compiler.linking.assertions import built_in_assertions
 from airflow_sqlx.compiler.linking.config_reader import apply_patches, read_config
 from airflow_sqlx.compiler.linking.naming import Names, Node, stem
-from airflow_sqlx.compiler.linking.unit_tests import Pairing, pair_tests
+from airflow_sqlx.compiler.linking.unit_tests import UnitTestPair, pair_tests
 from airflow_sqlx.compiler.project.files import ProjectFiles
-from airflow_sqlx.compiler.project.required_modules import Supply
+from airflow_sqlx.compiler.project.required_modules import ModuleFiles
 from airflow_sqlx.compiler.project.settings import project_config
 from airflow_sqlx.compiler.project.sources import Sources, check_structure
 from airflow_sqlx.graph.model import Place, Target, UnitTest
 
-# Dataform renders actions in this order, and drops one that is defined once its own turn has begun.
+# Dataform renders actions in this order, and drops one that is defined after rendering has reached its type.
 RENDERING_ORDER = dict.fromkeys(TABLES, 0) | {"operations": 1, "assertion": 2, "declaration": 3}
 LAST = len(RENDERING_ORDER)
 
 
 class Evaluation:
+    """One run of a project's JavaScript, in a new sandbox.
+
+    SQL can be rendered only once every action has its name, since ref() may point to any file. So all definitions load
+    first, `names` then gives them their targets, and the sandbox renders them last. Rendering can define more actions,
+    so the last two steps repeat. The results are left in `rendered` and `tests`.
+    """
+
     def __init__(
         self, files: ProjectFiles, sources: Sources, names: Names, problems: Problems, deadline: float
     ) -> None:
@@ -39,29 +46,32 @@ class Evaluation:
         self._named = 0
         self._late: set[tuple[str, Target]] = set()
 
-    def run(self, supply: Supply, clock_milliseconds: int) -> Report:
-        """Where the report wants files, all else is void. Raises CompileError if the engine stops."""
+    def run(self, modules: ModuleFiles, clock_milliseconds: int) -> Report:
+        """Evaluate the project and return the sandbox's report. Raise CompileError if the engine stops.
+
+        If the report wants more files, the results are incomplete, and a new Evaluation must run with those files.
+        """
         try:
-            self._load(supply, clock_milliseconds)
+            self._load(modules, clock_milliseconds)
             while self._sandbox.run("isComplete") and self._render_new_actions():
                 pass
             report = self._sandbox.exchange("report", None, Report)
-        except Stopped as stop:
+        except EngineStopped as stop:
             self._reporter.report(stop.failure)
             raise self.problems.as_exception() from None
         for failure in () if report.wanted else report.failures:
             self._reporter.report(failure)
         return report
 
-    def _load(self, supply: Supply, clock_milliseconds: int) -> None:
+    def _load(self, modules: ModuleFiles, clock_milliseconds: int) -> None:
         sandbox, sources = self._sandbox, self.sources
         request = {
             "clock": clock_milliseconds,
             "projectConfig": project_config(self.names.settings),
-            "supply": {"files": supply.files, "unread": supply.unread},
+            "modules": {"files": modules.files, "unread": modules.unread},
             "firstLine": sandbox.first_free_line,
             "includes": self._files.includes,
-            "listed": sources.listed,
+            "yamlActions": sources.yaml_actions,
         }
         sandbox.run("start", msgspec.json.encode(request).decode())
         broken = self.names.broken_files
@@ -84,14 +94,14 @@ class Evaluation:
         return bool(self._sandbox.run("loadSqlx", file, stem(file), function, program.sql))
 
     def _render_new_actions(self) -> bool:
-        """Whether there may be more: an action's SQL, or a promise, can define another."""
+        """Name and render the new actions. Return whether their SQL or a promise may have defined more."""
         definitions = self._sandbox.exchange("collect", None, list[Definition])
         # By their numbers in the sandbox.
         actions: dict[int, Node] = {}
         tests: dict[int, Config] = {}
         for number, definition in enumerate(definitions, self._definitions):
             config = self._config(definition)
-            if config.is_late and not self._admits_late(config, definition.within):
+            if config.is_late and not self._accepts_late(config, definition.within):
                 continue
             if config.type == "test":
                 tests[number] = config
@@ -128,10 +138,10 @@ class Evaluation:
         config.filename = beside(file, config.filename)
         try:
             self._files.consult(config.filename)
-        except SourceError as fault:
-            self.problems.error(config.place, f"{config.filename}: {fault}", near="filename")
+        except SourceError as error:
+            self.problems.error(config.place, f"{config.filename}: {error}", near="filename")
 
-    def _admits_late(self, config: Config, within: str) -> bool:
+    def _accepts_late(self, config: Config, within: str) -> bool:
         if RENDERING_ORDER.get(config.type, LAST) <= RENDERING_ORDER.get(within, LAST):
             message = f"{config.name} is left out, as in Dataform, because it is defined too late: from inside SQL"
             self.problems.warn(config.place, f"{message} or a promise. Define it at the top level of a .js file.")
@@ -151,7 +161,7 @@ class Evaluation:
                 self.names.add(assertion)
         return node
 
-    def _render(self, actions: dict[int, Node], tests: dict[int, Pairing]) -> None:
+    def _render(self, actions: dict[int, Node], tests: dict[int, UnitTestPair]) -> None:
         request = {
             "names": [(node.known_as, node.target, node.has_output) for node in self.names.nodes[self._named :]],
             "actions": [(number, node.row) for number, node in actions.items()],
@@ -160,7 +170,7 @@ class Evaluation:
         self._named = len(self.names.nodes)
         results = self._sandbox.exchange("render", request, list[Rendered | None])
         for subject, rendered in zip([*actions.values(), *tests.values()], results, strict=False):
-            if rendered and isinstance(subject, Pairing):
+            if rendered and isinstance(subject, UnitTestPair):
                 self.tests.append(subject.build(rendered, self.problems))
             elif rendered and isinstance(subject, Node):
                 self.rendered[subject] = rendered
@@ -178,6 +188,6 @@ class Evaluation:
 
 
 def _identity(config: Config) -> tuple[object, ...]:
-    """What the table of names was built from."""
+    """Return the parts of a config that the table of names was built from."""
     assertions = config.asserted_key, config.asserted_keys, config.non_null, config.row_conditions
     return config.project, config.dataset, config.name, assertions

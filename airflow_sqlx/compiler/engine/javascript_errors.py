@@ -1,4 +1,4 @@
-"""Puts what went wrong in the sandbox into words, at the line of the user's file where it happened."""
+"""Turns failures in the sandbox into error messages at the user's file and line."""
 
 import re
 from collections.abc import Mapping
@@ -19,20 +19,20 @@ ABSENT_GLOBALS = (
     "setTimeout setInterval setImmediate"
 )
 MESSAGES = {
-    "noProject": "database() has nothing to give: set defaultProject, or this action's database.",
+    "noProject": "database() has no project to return: set defaultProject, or this action's database.",
     "noOutput": "self() needs hasOutput: true in this operation's config.",
 }
 
 
 class Tracer:
-    """Finds the places of a stack trace."""
+    """Maps the engine's stack traces to the project's files and lines."""
 
     def __init__(self, sandbox: Sandbox, sqlx: Mapping[str, Sqlx]) -> None:
         self._sandbox = sandbox
         self._sqlx = sqlx
 
     def places(self, file: str, stack: str, *, is_syntax: bool = False) -> list[Place]:
-        """Innermost first, given the file that was being loaded or rendered."""
+        """Return the place of each frame, innermost first. `file` is the one that was being loaded or rendered."""
         places = []
         for script, line in self._sandbox.frames(stack, is_syntax=is_syntax):
             if script:
@@ -42,7 +42,7 @@ class Tracer:
         return places
 
     def origin(self, file: str, stack: str) -> Place:
-        """The innermost place in the project's own code."""
+        """Return the innermost place that is in the project's own code, not in a package."""
         return next(filter(_is_own, self.places(file, stack)), Place(file))
 
 
@@ -51,6 +51,8 @@ def _is_own(place: Place) -> bool:
 
 
 class FailureReporter:
+    """Reports the sandbox's failures as errors, with a hint where the cause is a common one."""
+
     def __init__(self, tracer: Tracer, names: Names, includes: list[str], problems: Problems) -> None:
         self._tracer = tracer
         self._names = names
@@ -58,6 +60,7 @@ class FailureReporter:
         self._problems = problems
 
     def report(self, failure: Failure) -> None:
+        """Add the error for one failure."""
         places = self._tracer.places(failure.file, failure.stack, is_syntax=failure.kind == "syntax")
         if failure.place:
             places.insert(0, failure.place)
@@ -65,15 +68,15 @@ class FailureReporter:
         place = self._within_file(own[0])
         reference = Reference(*failure.reference)
         if failure.kind == "unresolved":
-            self._names.report_unresolved(reference, place, _route(places, own))
+            self._names.report_unresolved(reference, place, _call_chain(places, own))
         elif failure.kind == "noInput":
             self._problems.error(place, f"The test has no input for {str(reference)!r}, which the tested query reads.")
         else:
             message = MESSAGES.get(failure.kind) or failure.message + self._hint(failure.message, place)
-            self._problems.error(place, message, detail=_route(places, own))
+            self._problems.error(place, message, detail=_call_chain(places, own))
 
     def _within_file(self, place: Place) -> Place:
-        """A script that ends too soon fails on the line after its last."""
+        """Move a place back to the file's last line: an unfinished script fails on the line after it."""
         lines = self._problems.lines(place.file)
         return Place(place.file, min(place.line, len(lines) - (lines[-1:] == [""]))) if lines else place
 
@@ -97,8 +100,8 @@ class FailureReporter:
         return f".{suggestion}"
 
 
-def _route(places: list[Place], own: list[Place]) -> str:
-    """Where a package threw the error, and from which definition the code was called."""
+def _call_chain(places: list[Place], own: list[Place]) -> str:
+    """Return a note on which package threw the error and which definition called the code, or ""."""
     notes = [f"in {places[0]}"] if places and not _is_own(places[0]) else []
     if own[-1].file != own[0].file:
         notes.append(f"called from {own[-1]}")

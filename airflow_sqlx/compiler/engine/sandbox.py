@@ -1,6 +1,6 @@
-"""The JavaScript engine, with its limits, and the messages that pass between it and Python.
+"""Runs the JavaScript engine within its limits, and defines the messages between it and Python.
 
-The engine has no way out: no files, network, environment or calls into Python. It runs on the caller's thread.
+The engine has no files, network, environment or calls into Python. It runs on the caller's thread.
 """
 
 import re
@@ -61,6 +61,8 @@ RenderedScript = tuple[RenderedSql, tuple[RenderedSql, ...], tuple[RenderedSql, 
 
 
 class Rendered(Struct, gc=False):
+    """The SQL of one action or unit test, and the actions that it refers to."""
+
     type: str = ""
     # Rows of the table of names: those that ref() made dependencies, and all that ref(), resolve() and self() returned.
     references: tuple[int, ...] = ()
@@ -75,7 +77,7 @@ class Rendered(Struct, gc=False):
 
 
 class Failure(Struct):
-    """What runtime/state.js noted of an error."""
+    """An error as runtime/state.js recorded it."""
 
     kind: str
     file: str
@@ -87,6 +89,8 @@ class Failure(Struct):
 
 
 class Report(Struct, rename="camel"):
+    """The outcome of an evaluation. `wanted` lists paths that scripts required and the sandbox did not have."""
+
     failures: list[Failure]
     # The level, the file and the text.
     logs: list[tuple[str, str, str]]
@@ -95,15 +99,19 @@ class Report(Struct, rename="camel"):
     consulted: dict[str, bool]
 
 
-class Stopped(Exception):
-    """The engine gave up, and cannot go on."""
+class EngineStopped(Exception):
+    """The engine reached a limit or failed, and cannot continue."""
 
     def __init__(self, failure: Failure) -> None:
         self.failure = failure
 
 
 class Sandbox:
-    """Lines up to `sqlx_lines` of a stack trace are those of the current SQLX file. Every other script has its own."""
+    """A QuickJS context with our runtime loaded, whose steps (runtime/main.js) Python calls by name.
+
+    The engine gives all scripts one name, so stack traces tell them apart by line: lines up to `sqlx_lines` belong to
+    the current SQLX file, and every other script is padded to a range of its own.
+    """
 
     def __init__(self, limits: Limits, deadline: float, sqlx_lines: int) -> None:
         self._limits = limits
@@ -117,9 +125,11 @@ class Sandbox:
         self._context.set_memory_limit(int(limits.memory_mb * MEGABYTE))
 
     def run(self, step: str, *arguments: Any) -> Any:
+        """Run a step within the limits and return its result. Raise EngineStopped if it fails."""
         return self._limited(self._step, step, *arguments)
 
     def exchange(self, step: str, request: Any, answer: type[T]) -> T:
+        """Run a step that takes and returns JSON, and decode its result as `answer`."""
         text = self.run(step, msgspec.json.encode(request).decode())
         try:
             if "\\ud" in text:  # Half an emoji, as slice() leaves it, is not valid in UTF-8.
@@ -131,10 +141,10 @@ class Sandbox:
             raise self._stop(f"The project's JavaScript has changed objects that compiling needs: {error}.") from None
 
     def compile_sqlx(self, file: str, code: str) -> Any:
-        """The function that `code` defines, or the Failure of its syntax."""
+        """Return the function that `code` defines, or a Failure for a syntax error."""
         try:
             return self._limited(self._context.eval, code)
-        except Stopped as stop:
+        except EngineStopped as stop:
             stop.failure.file = file
             if stop.failure.kind == "limit":
                 raise
@@ -142,14 +152,17 @@ class Sandbox:
             return stop.failure
 
     def run_promises(self) -> bool:
-        """Whether any were waiting."""
+        """Run the pending promises, and return whether there were any."""
         ran = False
         while self._limited(self._context.execute_pending_job):
             ran = True
         return ran
 
     def frames(self, stack: str, *, is_syntax: bool = False) -> list[tuple[str, int]]:
-        """The script and line of each frame, innermost first. The current SQLX file is given as ""."""
+        """Return the script and line of each frame, innermost first. The current SQLX file is given as "".
+
+        Frames in our own runtime are left out.
+        """
         while script := self._ask("script", len(self._scripts)):
             first_line, _, name = script.partition(" ")
             self._scripts.append((int(first_line), name))
@@ -188,12 +201,13 @@ class Sandbox:
             raise self._stop(too_much, stack, kind="limit")
         raise self._stop(message, stack)
 
-    def _stop(self, message: str, stack: str = "", kind: str = "thrown") -> Stopped:
-        return Stopped(Failure(kind, self._ask("currentFile"), stack, message))
+    def _stop(self, message: str, stack: str = "", kind: str = "thrown") -> EngineStopped:
+        return EngineStopped(Failure(kind, self._ask("currentFile"), stack, message))
 
 
 def timeout_message(limits: Limits) -> str:
-    return f"Compiling took longer than the limit of {limits.timeout_seconds:g} s (compile_timeout), and had got here."
+    """Return the error message for a compilation that ran out of time."""
+    return f"Compiling took longer than the limit of {limits.timeout_seconds:g} s (compile_timeout), and stopped here."
 
 
 def _runtime_source() -> str:

@@ -1,4 +1,4 @@
-"""An action's config in one form for every type of action, and the table of the keys that fill it."""
+"""Defines an action's config, in one form for all types of action, and the keys that fill it."""
 
 from collections.abc import Callable
 from typing import Any
@@ -19,7 +19,7 @@ MAX_METADATA_DEPTH = 30
 
 
 class Reference(Struct, frozen=True, gc=False):
-    """How a project names an action. Parts that it leaves out are empty, and match anything."""
+    """An action's name as the project wrote it. Parts that are left out are empty, and match anything."""
 
     project: str
     dataset: str
@@ -34,6 +34,12 @@ class Reference(Struct, frozen=True, gc=False):
 
 
 class Config(Struct, gc=False):
+    """An action's checked config, whichever of SQLX, JavaScript or actions.yaml it was written in.
+
+    The sandbox sends a config as patches: the config object, then one for each builder call. `config_reader` applies
+    them in order, so a Config is mutable until its action has been rendered.
+    """
+
     type: str
     # Where the action is defined.
     place: Place
@@ -94,7 +100,7 @@ def _reference(value: Any) -> Reference:
         return Reference(project, dataset, name)
     if not isinstance(value, dict) or not isinstance(value.get("name"), str):
         raise config_values.expected("a name, or an object with a name", value)
-    # Projects often pass a whole config, so other keys are harmless unless they look like a slip.
+    # Projects often pass a whole config, so other keys are harmless unless they look like a typo.
     config_values.refuse_misspellings(value, TARGET_KEYS)
     with_assertions = value.get("includeDependentAssertions")
     return Reference(
@@ -144,12 +150,14 @@ def _iceberg(value: Any) -> dict[str, str] | None:
 
 
 class Key(Struct, frozen=True, gc=False):
+    """How one config key is read, and which types of action it applies to."""
+
     # The field of Config that it sets; empty for a key that is only checked.
     field: str
     read: Callable[[Any], Any]
     types: frozenset[str]
-    # Whether ignoring it on other types would let its author believe in a safeguard or a table that is not there.
-    matters: bool = False
+    # Set where ignoring the key on other types would silently drop a safeguard or change what is built.
+    error_if_ignored: bool = False
     # Whether a second value adds to the first.
     adds: bool = False
 
@@ -166,16 +174,16 @@ BIGQUERY_KEYS = {
     "requirePartitionFilter": Key("require_partition_filter", config_values.flag, STORED),
     "labels": Key("labels", config_values.text_mapping, TABLES),
     "additionalOptions": Key("additional_options", config_values.text_mapping, TABLES),
-    "iceberg": Key("iceberg", _iceberg, STORED, matters=True),
+    "iceberg": Key("iceberg", _iceberg, STORED, error_if_ignored=True),
     "updatePartitionFilter": Key("update_partition_filter", config_values.optional_text, INCREMENTAL),
     "incrementalPredicates": Key("predicates", config_values.texts, INCREMENTAL),
     "preserveGovernanceControls": Key("preserves_governance", config_values.flag, STORED),
 }
 ASSERTION_KEYS = {
-    "uniqueKey": Key("asserted_key", config_values.texts, TABLES, matters=True),
-    "uniqueKeys": Key("asserted_keys", _unique_keys, TABLES, matters=True),
-    "nonNull": Key("non_null", config_values.texts, TABLES, matters=True),
-    "rowConditions": Key("row_conditions", config_values.texts, TABLES, matters=True),
+    "uniqueKey": Key("asserted_key", config_values.texts, TABLES, error_if_ignored=True),
+    "uniqueKeys": Key("asserted_keys", _unique_keys, TABLES, error_if_ignored=True),
+    "nonNull": Key("non_null", config_values.texts, TABLES, error_if_ignored=True),
+    "rowConditions": Key("row_conditions", config_values.texts, TABLES, error_if_ignored=True),
 }
 SECTIONS = {"bigquery": BIGQUERY_KEYS, "assertions": ASSERTION_KEYS}
 KEYS = BIGQUERY_KEYS | {
@@ -184,7 +192,7 @@ KEYS = BIGQUERY_KEYS | {
     **dict.fromkeys(("database", "project"), Key("project", config_values.optional_text, ACTIONS)),
     **dict.fromkeys(("filename", "fileName"), Key("filename", config_values.text, TYPES)),
     **dict.fromkeys(("dependencies", "dependencyTargets"), Key("dependencies", _references, RUNNABLE, adds=True)),
-    # columns.py reads these, since it may have to warn.
+    # column_docs.py reads these, since it may have to warn.
     **dict.fromkeys(("columns", "descriptor"), Key("columns", lambda value: value, ACTIONS - {"assertion"})),
     "tags": Key("tags", config_values.texts, TYPES, adds=True),
     "disabled": Key("disabled", config_values.flag, TYPES - {"declaration"}),
@@ -195,11 +203,11 @@ KEYS = BIGQUERY_KEYS | {
     "reservation": Key("reservation", config_values.optional_text, RUNNABLE),
     "hasOutput": Key("has_output", config_values.flag, frozenset({"operations"})),
     "materialized": Key("materialized", config_values.flag, frozenset({"view"})),
-    "protected": Key("protected", config_values.flag, INCREMENTAL, matters=True),
+    "protected": Key("protected", config_values.flag, INCREMENTAL, error_if_ignored=True),
     "uniqueKey": Key("unique_key", config_values.texts, INCREMENTAL),
     "incrementalStrategy": Key("strategy", STRATEGIES, INCREMENTAL),
     "onSchemaChange": Key("on_schema_change", SCHEMA_CHANGES, INCREMENTAL),
-    "location": Key("dataset", config_values.text, frozenset({"notebook"}), matters=True),
+    "location": Key("dataset", config_values.text, frozenset({"notebook"}), error_if_ignored=True),
     "errorTable": Key("", config_values.record("name", "dataset", "project", "retentionDays"), DATA_PREPARATION),
     "loadMode": Key("", config_values.record("mode", "incrementalColumn", "uniqueKey"), DATA_PREPARATION),
 }

@@ -1,4 +1,4 @@
-"""Builds the graph's frozen actions from their configs, their rendered SQL and their edges."""
+"""Builds the graph's actions from their configs, their rendered SQL and their dependencies."""
 
 import re
 from typing import Any
@@ -37,6 +37,7 @@ def build_action(
     settings: ProjectSettings,
     problems: Problems,
 ) -> Action:
+    """Return the graph's action for a node, and warn if it cannot run."""
     config = node.config
     fields = _common_fields(node, dependencies)
     if config.type == "declaration":

@@ -1,4 +1,4 @@
-"""The assertions that a table's `assertions` config stands for."""
+"""Generates the built-in assertions that a table's `assertions` config asks for."""
 
 import re
 from collections.abc import Iterator
@@ -15,6 +15,7 @@ ESCAPES = str.maketrans({"\\": "\\\\", "'": "\\'", "\n": "\\n", "\r": "\\r"})
 
 
 def built_in_assertions(table: Node, names: Names) -> Iterator[Node]:
+    """Yield an assertion for each of the table's unique keys, and one for all of its row conditions."""
     dataset = table.config.dataset_of_assertions
     prefix = f"{names.settings.builtin_assertion_prefix}_" if names.settings.builtin_assertion_prefix else ""
     # A config has no self(), so a row condition that reads the table spells out its name, often without the project.
@@ -51,7 +52,10 @@ def _embedded(sql: str) -> str:
 
 
 def _every_partition(config: Config) -> str:
-    """A filter that keeps every row, for a table that refuses queries without one on its partitions."""
+    """Return a filter that keeps every row if the table requires a partition filter, or else "".
+
+    The column is read from the config, since the table may not exist yet.
+    """
     as_option = config.additional_options.get("require_partition_filter", "").strip().lower() == "true"
     column = (config.require_partition_filter or as_option) and re.match(PARTITION_COLUMN, config.partition_by)
     return every_partition_filter(column[1]) if column else ""

@@ -12,7 +12,7 @@ MAX_DEPTH = 15
 
 
 def read_columns(value: Any, warn: Callable[[str], None]) -> tuple[Column, ...]:
-    """Raises BadValue."""
+    """Return the documented columns, each before its nested fields. Raise BadValue for an invalid entry."""
     found: list[Column] = []
     if isinstance(value, list) and all(isinstance(item, dict) and "path" in item for item in value):
         for descriptor in value:
@@ -42,8 +42,8 @@ def _add_record(found: list[Column], path: tuple[str, ...], descriptor: Any, war
             tags=config_values.texts(descriptor.get("tags") or []),
             policy_tags=config_values.texts(descriptor.get("bigqueryPolicyTags") or []),
         )
-    except config_values.BadValue as fault:
-        raise config_values.BadValue(f"entry {'.'.join(path)!r} {fault}", fault.near or path[-1]) from None
+    except config_values.BadValue as error:
+        raise config_values.BadValue(f"entry {'.'.join(path)!r} {error}", error.near or path[-1]) from None
     if unused := [key for key in descriptor if key not in KEYS]:
         warn(
             f"A column is described by description, columns, tags and bigqueryPolicyTags. {unused[0]!r} has no effect."

@@ -14,7 +14,7 @@ MAX_CLUSTER_COLUMNS = 4
 
 
 def read_config(config: Config, patches: list[Patch], problems: Problems) -> None:
-    """Fill a new `config` from its first patch, which is the config proper, and the builder calls that followed."""
+    """Fill a new `config` from its patches: first the config object, then the builder calls that followed."""
     if config.type not in TYPES:
         suggestion = did_you_mean(config.type, TYPES - {"inline", "propertyGraph"})
         problems.error(config.place, f"Unknown type {config.type!r}.{suggestion}", near=config.type)
@@ -26,6 +26,7 @@ def read_config(config: Config, patches: list[Patch], problems: Problems) -> Non
 
 
 def apply_patches(config: Config, patches: list[Patch], problems: Problems) -> None:
+    """Set the keys of each patch on `config`, and report those that are unknown or invalid."""
     for patch in patches:
         _apply(config, patch, KEYS_BY_TYPE.get(config.type, KEYS), "", problems)
         if "assertions" in patch:
@@ -48,8 +49,8 @@ def _apply(config: Config, patch: Patch, keys: dict[str, Key], section: str, pro
                 config.columns = read_columns(value, lambda text: problems.warn(config.place, text, near="columns"))
             else:
                 _set(config, name, value, key, problems)
-        except config_values.BadValue as fault:
-            problems.error(config.place, f"{section}{name} {fault}", near=fault.near or name)
+        except config_values.BadValue as error:
+            problems.error(config.place, f"{section}{name} {error}", near=error.near or name)
 
 
 def _set(config: Config, name: str, value: Any, key: Key, problems: Problems) -> None:
@@ -82,16 +83,17 @@ def _advice(name: str, section: str) -> str:
 def _report_misplaced(config: Config, name: str, value: Any, key: Key, problems: Problems) -> None:
     types = " or ".join(sorted(key.types - {"inline"})) if len(key.types) <= 4 else ""
     scope = f" It applies to the type {types}." if types else ""
-    if key.matters and value:
+    if key.error_if_ignored and value:
         problems.error(config.place, f"{name} cannot be used with the type {config.type}.{scope}", near=name)
     else:
         problems.warn(config.place, f"{name} has no effect on the type {config.type}.{scope}", near=name)
 
 
 def check_combinations(config: Config, problems: Problems) -> None:
+    """Report keys that conflict, and warn of keys that have no effect without another."""
     for key, message in _conflicts(config):
         problems.error(config.place, message, near=key)
-    for key, message in _idle_keys(config):
+    for key, message in _ineffective_keys(config):
         problems.warn(config.place, message, near=key)
 
 
@@ -115,7 +117,7 @@ def _conflicts(config: Config) -> Iterator[tuple[str, str]]:
         yield "requirePartitionFilter", "requirePartitionFilter is given again in additionalOptions."
 
 
-def _idle_keys(config: Config) -> Iterator[tuple[str, str]]:
+def _ineffective_keys(config: Config) -> Iterator[tuple[str, str]]:
     if config.partition_expiration_days and not config.partition_by:
         yield "partitionExpirationDays", "partitionExpirationDays has no effect without partitionBy."
     if config.require_partition_filter and not config.partition_by:

@@ -1,4 +1,4 @@
-"""Draws the edges: from ref() and `dependencies`, to the assertions that are asked for, and never in a circle."""
+"""Works out each action's dependencies, from ref(), `dependencies` and requested assertions, and reports cycles."""
 
 from collections.abc import Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
@@ -15,7 +15,7 @@ Choices = dict[Node, bool | None]
 
 
 def link(names: Names, rendered: Mapping[Node, Rendered], problems: Problems) -> dict[Node, list[Node]]:
-    """What must come before each action."""
+    """Return the actions that must run before each action."""
     direct = {node: _direct(node, rendered.get(node), names, problems) for node in names.nodes}
     if any(node.config.type == "inline" for node in direct):
         direct = {node: _without_inline(node, direct) for node in direct}
@@ -60,7 +60,7 @@ def _resolve(reference: Reference, node: Node, names: Names) -> Node | None:
 
 
 def _without_inline(node: Node, direct: Mapping[Node, Choices]) -> Choices:
-    """An inline table is no action, so those that use it take over its dependencies."""
+    """Return a node's dependencies, with each inline table replaced by its own dependencies."""
     choices, pending = dict(direct[node]), list(direct[node])
     while pending:
         if (dependency := pending.pop()).config.type == "inline":
@@ -78,7 +78,7 @@ def _with_assertions(node: Node, choices: Choices, assertions_on: Mapping[Node, 
 
 
 def _cycles(edges: Mapping[Node, list[Node]]) -> Iterator[list[Node]]:
-    """Cycles with no action in common. Each action depends on the next, and the last is the first again."""
+    """Yield cycles that share no action. Each action depends on the next, and the last is the first again."""
     remaining = dict(edges)
     for _ in range(MAX_CYCLES):
         try:

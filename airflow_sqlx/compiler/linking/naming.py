@@ -1,4 +1,4 @@
-"""Gives each action its target, and finds the action that a reference means."""
+"""Gives each action its target, and resolves references to actions."""
 
 import re
 from functools import cached_property
@@ -35,10 +35,12 @@ class Node(Struct, eq=False):
 
     @property
     def has_output(self) -> bool:
+        """Whether it has a table or view that ref() can name."""
         return self.config.type != "operations" or self.config.has_output
 
 
 def stem(file: str) -> str:
+    """Return a file's name without its folder and extension, which is its action's default name."""
     name = file.rpartition("/")[2].rpartition(".")[0]
     if name.isascii():
         return name
@@ -53,13 +55,17 @@ def _located(settings: ProjectSettings, config: Config, project: str, dataset: s
 
 
 class Names:
-    """`written` are the settings of the project's file, and `settings` those with overrides."""
+    """The table of names: every action of the project, with its target, indexed for references.
+
+    `written` holds the settings as in the project's file, and gives canonical targets. `settings` holds them with
+    overrides, and gives the real targets. The sandbox gets a copy of the table, in which a node's `row` identifies it.
+    """
 
     def __init__(self, written: ProjectSettings, settings: ProjectSettings, problems: Problems) -> None:
         self.written = written
         self.settings = settings
         self.nodes: list[Node] = []
-        # Files that failed to load. That their actions are missing is no news.
+        # Files that failed to load. References to their actions are not reported as errors too.
         self.broken_files: set[str] = set()
         self._problems = problems
         self._by_name: dict[tuple[str, str], list[Node]] = {}
@@ -67,7 +73,7 @@ class Names:
         self._explained: dict[Reference, str] = {}
 
     def node_for(self, config: Config, canonical_name: str = "") -> Node:
-        """`canonical_name` is given where the name itself depends on overrides."""
+        """Return a node with its targets, without adding it. Pass `canonical_name` if overrides change the name."""
         settings = self.settings
         known_as = _located(settings, config, config.project, config.dataset, config.name)
         target = canonical = dataform_canonical = known_as
@@ -86,7 +92,7 @@ class Names:
         return Node(config, known_as, target, canonical, dataform_canonical)
 
     def add(self, node: Node) -> bool:
-        """Whether the node was added. If not, the reason has been reported."""
+        """Add a node and return True, or report why it cannot be added and return False."""
         place, known_as = node.config.place, node.known_as
         if not known_as.name:
             self._problems.error(place, "The action needs a name.")
@@ -94,10 +100,10 @@ class Names:
         if (other := self._by_target.setdefault(node.target, node)) is not node:
             self._problems.error(place, f"{node.target} is defined twice. The other is at {other.config.place}.")
             return False
-        if fault := _name_fault(node):
+        if error := _name_error(node):
             # An operation's SQL need not use its own name, and nothing need refer to a declaration.
-            is_harmless = fault is NO_DATASET and node.config.type in ("operations", "declaration")
-            (self._problems.warn if is_harmless else self._problems.error)(place, fault)
+            is_harmless = error is NO_DATASET and node.config.type in ("operations", "declaration")
+            (self._problems.warn if is_harmless else self._problems.error)(place, error)
         node.row = len(self.nodes)
         self.nodes.append(node)
         for dataset in {"", known_as.dataset}:
@@ -105,10 +111,12 @@ class Names:
         return True
 
     def find(self, reference: Reference) -> list[Node]:
+        """Return every action that the reference matches."""
         found = self._by_name.get((reference.dataset, reference.name), [])
         return [node for node in found if node.known_as.project == reference.project] if reference.project else found
 
     def report_unresolved(self, reference: Reference, place: Place, detail: str = "", near: str = "") -> None:
+        """Report why a reference does not resolve, unless its action may be in a file that failed to load."""
         if reference not in self._explained:
             self._explained[reference] = self._explain(reference)
         if message := self._explained[reference]:
@@ -124,8 +132,8 @@ class Names:
             return f"{shown} is an operation without hasOutput: true. Set that, or name it in dependencies instead."
         if self._may_be_in_broken_file(reference.name):
             return ""
-        if namesakes := self.find(Reference("", "", reference.name)):
-            return f"Could not resolve {shown}. Did you mean {_listed(namesakes)}?"
+        if same_name := self.find(Reference("", "", reference.name)):
+            return f"Could not resolve {shown}. Did you mean {_listed(same_name)}?"
         *path, last = reference.name.split(".")
         if path and self.find(Reference("", path[-1], last)):
             return f'Could not resolve {shown}. Give the parts separately, as in ref("{path[-1]}", "{last}").'
@@ -147,7 +155,7 @@ class Names:
 
     @cached_property
     def _names_in_broken_files(self) -> set[str] | None:
-        """A generous guess at what they define, or None if it could be anything."""
+        """Every name that files that failed to load might define, or None if they could define any."""
         found = set(map(stem, self.broken_files))
         for file in self.broken_files:
             text = "\n".join(self._problems.lines(file))
@@ -166,7 +174,7 @@ def _listed(nodes: list[Node]) -> str:
     return " or ".join(str(node.known_as) for node in nodes[:MAX_CANDIDATES]) + more
 
 
-def _name_fault(node: Node) -> str:
+def _name_error(node: Node) -> str:
     target = node.target
     if not node.has_output or node.parent:
         return ""

@@ -11,11 +11,14 @@ from airflow_sqlx.compiler.linking.naming import Names, Node
 from airflow_sqlx.graph.model import Place, Target, UnitTest
 
 
-class Pairing(Struct):
+class UnitTestPair(Struct):
+    """A unit test and the table that it tests."""
+
     config: Config
     tested: Node
 
     def build(self, sql: Rendered, problems: Problems) -> UnitTest:
+        """Return the graph's unit test, given its rendered SQL."""
         config, table = self.config, self.tested.known_as
         query, expected = (statement.text for statement in sql.statements)
         if not expected.strip():
@@ -31,14 +34,14 @@ class Pairing(Struct):
         )
 
 
-def pair_tests(tests: dict[int, Config], names: Names, problems: Problems) -> Iterator[tuple[int, Pairing]]:
-    """The tests that name a table, each with its key in `tests`."""
+def pair_tests(tests: dict[int, Config], names: Names, problems: Problems) -> Iterator[tuple[int, UnitTestPair]]:
+    """Yield each valid test with its key in `tests`, and report the others."""
     places: dict[str, Place] = {}
     for number, test in tests.items():
         if (other := places.setdefault(test.name, test.place)) is not test.place:
             problems.error(test.place, f"The test {test.name!r} is defined twice. The other is at {other}.")
         elif tested := _tested_table(test, names, problems):
-            yield number, Pairing(test, tested)
+            yield number, UnitTestPair(test, tested)
 
 
 def _tested_table(test: Config, names: Names, problems: Problems) -> Node | None:

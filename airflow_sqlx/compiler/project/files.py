@@ -1,4 +1,4 @@
-"""The only door to the disk. It stays inside the project, and reads each file once.
+"""Reads a project's files. The compiler reads them only through this module.
 
 Paths are strings relative to the project, with forward slashes: pathlib would cost more than the reads do.
 """
@@ -14,18 +14,24 @@ from airflow_sqlx.compiler.options import Limits
 
 SETTINGS_FILES = ("workflow_settings.yaml", "dataform.json")
 MEGABYTE = 1 << 20
-# Links among a few folders make very many paths, so their chains are kept short.
+# Links among a few folders can multiply into very many paths, so chains of them are limited.
 MAX_LINKS = 3
 OUTSIDE = "This path leads outside the project's folder, and nothing there is read. Copy the files into the project."
 
 
 class ProjectFiles:
+    """The files of one project, for one compilation.
+
+    It refuses paths that lead outside the project's folder, and reads each file once, so that the cache key and the
+    compiler see the same content. `consulted` records the other files that the result depends on.
+    """
+
     def __init__(self, root: Path, limits: Limits) -> None:
         self.limits = limits
         self._root = os.path.realpath(root).rstrip("/") + "/"
         self._contents: dict[str, bytes | None] = {}
-        # Files that a walk found inside the project, whose links need no second look.
-        self._confined: set[str] = set()
+        # Files that a walk found inside the project, whose paths need no second check.
+        self._checked: set[str] = set()
         self._refused: dict[str, str] = {}
         # Paths beyond `sources` on which the result depends, and whether each was there.
         self.consulted: dict[str, bool] = {}
@@ -42,25 +48,28 @@ class ProjectFiles:
 
     @cached_property
     def definitions(self) -> list[str]:
+        """The .sqlx and .js files that define actions, in loading order."""
         return self._visible("definitions/", (".sqlx", ".js"))
 
     @cached_property
-    def manifests(self) -> list[str]:
+    def yaml_definitions(self) -> list[str]:
+        """The YAML files that define actions."""
         return self._visible("definitions/", ("/actions.yaml", "/graph.yaml"))
 
     @property
     def sql_files(self) -> list[str]:
+        """The .sql files under definitions/."""
         return self._visible("definitions/", (".sql",))
 
     @property
-    def closed_folders(self) -> list[str]:
+    def unread_folders(self) -> list[str]:
         """Folders that could hold actions, but that the walk could not enter."""
         return [path for path in self._visible("", ("/",)) if "/node_modules/" not in path]
 
     @cached_property
     def sources(self) -> list[str]:
         """The files that every compilation reads, if they are there."""
-        return [*SETTINGS_FILES, *self.includes, *self.definitions, *self.manifests]
+        return [*SETTINGS_FILES, *self.includes, *self.definitions, *self.yaml_definitions]
 
     def _visible(self, folder: str, endings: tuple[str, ...]) -> list[str]:
         return [
@@ -68,9 +77,9 @@ class ProjectFiles:
         ]
 
     def walk(self, top: str) -> Iterator[str]:
-        """The files in and below the folder `top`, and the folders that were not entered. Folders end in a slash.
+        """Yield the files in and below the folder `top`, and the folders that it skips, which end in a slash.
 
-        Not entered are the project's top folders, packages, hidden folders, and those that cannot be read.
+        It skips the project's top-level folders, packages, hidden folders, and folders that cannot be read.
         """
         # Each folder comes with the targets of the links that led to it.
         folders: list[tuple[str, tuple[str, ...]]] = [(top, ())]
@@ -82,10 +91,10 @@ class ProjectFiles:
                 yield folder
                 continue
             for entry in entries:
-                path = self._legible(folder + entry.name)
+                path = self._printable(folder + entry.name)
                 if not _is_folder(entry):
                     if not entry.is_symlink() and path not in self._refused:
-                        self._confined.add(path)
+                        self._checked.add(path)
                     yield path
                 elif _is_entered_on_demand(folder, entry.name):
                     yield path + "/"
@@ -94,14 +103,14 @@ class ProjectFiles:
                 elif target := self._follow(folder, path, links):
                     folders.append((path + "/", (*links, target)))
 
-    def _legible(self, path: str) -> str:
-        legible = path if path.isascii() else os.fsencode(path).decode(errors="replace")
-        if legible != path:
-            self._refused[legible] = "The name is not UTF-8. Rename it."
-        return legible
+    def _printable(self, path: str) -> str:
+        printable = path if path.isascii() else os.fsencode(path).decode(errors="replace")
+        if printable != path:
+            self._refused[printable] = "The name is not UTF-8. Rename it."
+        return printable
 
     def _follow(self, folder: str, link: str, links: tuple[str, ...]) -> str:
-        """The target of a link to a folder, or nothing if it leads back to where the walk came from."""
+        """Return the target of a link to a folder, or "" if following it would loop."""
         target = os.path.realpath(self._root + link) + "/"
         is_above = (os.path.realpath(self._root + folder) + "/").startswith(target) and target.startswith(self._root)
         if len(links) >= MAX_LINKS and not is_above and target not in links:
@@ -109,7 +118,7 @@ class ProjectFiles:
         return "" if is_above or target in links else target
 
     def _entries(self, folder: str) -> list[os.DirEntry[str]]:
-        self._confine(folder)
+        self._check_path(folder)
         try:
             with os.scandir(self._root + folder) as entries:
                 return sorted(entries, key=lambda entry: entry.name)
@@ -119,26 +128,27 @@ class ProjectFiles:
             raise SourceError(f"The folder cannot be read: {error.strerror}.") from None
 
     def check_folder(self, folder: str) -> None:
-        """Raise the reason, if there is one, why `folder` cannot be read."""
+        """Raise SourceError if `folder` cannot be read."""
         self._entries(folder)
 
-    def _confine(self, path: str) -> None:
+    def _check_path(self, path: str) -> None:
         if reason := self._refused.get(path.rstrip("/")):
             raise SourceError(reason)
         if "\0" in path or not (os.path.realpath(self._root + path) + "/").startswith(self._root):
             raise SourceError(OUTSIDE)
 
     def size(self, path: str) -> int:
+        """Return a file's size in bytes, or 0 if it cannot be found."""
         try:
             return os.stat(self._root + path).st_size  # noqa: PTH116
         except OSError:
             return 0
 
     def read(self, path: str) -> bytes | None:
-        """The file's bytes, or None where there is no such file."""
+        """Return a file's bytes, or None if there is no such file. Raise SourceError if it cannot be read."""
         if path not in self._contents:
-            if path not in self._confined:
-                self._confine(path)
+            if path not in self._checked:
+                self._check_path(path)
             try:
                 self._contents[path] = self._read_regular_file(self._root + path)
             except (FileNotFoundError, NotADirectoryError):
@@ -164,14 +174,14 @@ class ProjectFiles:
             os.close(descriptor)
 
     def text(self, path: str) -> str:
-        """The file's text, without a byte order mark and with Unix line ends."""
+        """Return a file's text, with Unix line ends and no byte order mark, or raise SourceError."""
         content = self.read(path)
         if content is None:
-            raise SourceError("There is no such file, or it is a link that leads nowhere.")
+            raise SourceError("There is no such file, or it is a broken link.")
         return decode_text(content)
 
     def consult(self, path: str) -> str:
-        """The text of a file that is not among `sources`."""
+        """Return the text of a file that is not among `sources`, and record that the result depends on it."""
         self.consulted[path] = self.read(path) is not None
         return self.text(path)
 
@@ -191,7 +201,7 @@ def decode_text(content: bytes) -> str:
 def _is_folder(entry: os.DirEntry[str]) -> bool:
     try:
         return entry.is_dir()
-    except OSError:  # A link that leads round in a circle.
+    except OSError:  # A loop of links.
         return False
 
 

@@ -1,7 +1,7 @@
-"""Chooses the files that the sandbox's `require` is given.
+"""Chooses the files that `require` can load in the sandbox.
 
-It starts with the project's own scripts and data. A package or another folder is read only once a script has asked
-for something in it, and then as a whole, because each request costs a new start of the sandbox.
+It starts with the project's own scripts and data. A package or another folder is read only once a script has asked for
+something in it, and then as a whole, because each request restarts the sandbox.
 """
 
 from collections.abc import Iterable
@@ -16,8 +16,8 @@ YAML_ENDINGS = (".yaml", ".yml")
 LIKELY_ENDINGS = (".js", ".cjs", ".json", ".sql", ".md", *YAML_ENDINGS)
 
 
-class Supply:
-    """`files` maps a path to its text or to its fault. `unread` lists the files and folders that can be asked for."""
+class ModuleFiles:
+    """The files for `require`. `files` maps a path to its text or its error; `unread` lists what can be fetched."""
 
     def __init__(self, project: ProjectFiles) -> None:
         self._project = project
@@ -27,6 +27,7 @@ class Supply:
         self._offer([*top, *project.listing])
 
     def fetch(self, wanted: Iterable[str]) -> None:
+        """Read the files and folders that the sandbox asked for."""
         for path in sorted(self.unread.intersection(wanted)):
             self.unread.remove(path)
             if not path.endswith("/"):
@@ -35,8 +36,8 @@ class Supply:
             try:
                 self._project.check_folder(path)
                 self._offer(self._project.walk(path))
-            except SourceError as fault:
-                self.files[path] = {"fault": str(fault)}
+            except SourceError as error:
+                self.files[path] = {"error": str(error)}
 
     def _offer(self, paths: Iterable[str]) -> None:
         for path in paths:
@@ -59,8 +60,8 @@ class Supply:
         try:
             if self._project.read(path) is not None or path in self._project.sources:
                 self.files[path] = self._as_module_text(path)
-        except SourceError as fault:
-            self.files[path] = {"fault": str(fault), "line": fault.line}
+        except SourceError as error:
+            self.files[path] = {"error": str(error), "line": error.line}
 
     def _as_module_text(self, path: str) -> str:
         text = self._project.text(path)

@@ -60,13 +60,13 @@ WITHOUT_EFFECT = {
 
 
 def read_settings(project_dir: Path) -> ProjectSettings:
-    """The settings file alone, without compiling. Raises CompileError."""
+    """Return a project's settings without compiling it, or raise CompileError."""
     files = ProjectFiles(project_dir, Limits())
     return load_settings(files, Problems(files.text))
 
 
 def load_settings(files: ProjectFiles, problems: Problems) -> ProjectSettings:
-    """Raises CompileError, since no other file can be understood without the settings."""
+    """Return the settings, or raise CompileError at once: no other file can be understood without them."""
     file = YAML_FILE
     fields: dict[str, Any] = {}
     try:
@@ -76,8 +76,8 @@ def load_settings(files: ProjectFiles, problems: Problems) -> ProjectSettings:
             document.setdefault("defaultDatabase", project)
         for key, value in document.items():
             fields |= _read_setting(Place(file), key, value, problems)
-    except SourceError as fault:
-        problems.unreadable(file, fault)
+    except SourceError as error:
+        problems.unreadable(file, error)
     problems.raise_errors()
     return ProjectSettings(**fields)
 
@@ -104,7 +104,7 @@ def _parse(file: str, files: ProjectFiles) -> dict[str, Any]:
 
 
 def _parse_json(text: str) -> Any:
-    import json  # Unlike msgspec, it tells the line of a fault.
+    import json  # Unlike msgspec, it gives the line of an error.
 
     try:
         return json.loads(text)
@@ -121,8 +121,8 @@ def _read_setting(place: Place, key: str, value: Any, problems: Problems) -> dic
         field, read = READERS[place.file][key]
         try:
             return {field: read(value)}
-        except config_values.BadValue as fault:
-            problems.error(place, f"{key} {fault}", near=fault.near or key)
+        except config_values.BadValue as error:
+            problems.error(place, f"{key} {error}", near=error.near or key)
     return {}
 
 
@@ -149,11 +149,12 @@ def _check_unused_key(place: Place, key: str, value: Any, problems: Problems) ->
 
 
 def apply_overrides(settings: ProjectSettings, overrides: Overrides) -> ProjectSettings:
+    """Return the settings with the overrides applied, and their vars merged in."""
     changes = {field: value for field, value in msgspec.structs.asdict(overrides).items() if value is not None}
     return msgspec.structs.replace(settings, **changes | {"vars": settings.vars | overrides.vars})
 
 
 def project_config(settings: ProjectSettings) -> dict[str, Any]:
-    """The settings as JavaScript sees them in `dataform.projectConfig`, and as Dataform prints them."""
+    """Return the settings as JavaScript sees them in `dataform.projectConfig`, and as Dataform prints them."""
     given = {key: value for field, _, key, _ in SETTINGS if (value := getattr(settings, field))}
     return {"warehouse": "bigquery"} | given

@@ -1,4 +1,4 @@
-"""Reads what the sandbox will run, once, however often the sandbox must start again."""
+"""Reads and lexes a project's definitions once, however often the sandbox has to restart."""
 
 import re
 import time
@@ -16,7 +16,7 @@ from airflow_sqlx.compiler.syntax.lexer import Sqlx, lex
 from airflow_sqlx.graph.model import Place
 
 if TYPE_CHECKING:
-    from airflow_sqlx.compiler.project.yaml_actions import Listed
+    from airflow_sqlx.compiler.project.yaml_actions import YamlAction
 
 BLOCK_TYPES = {
     "pre_operations": TABLES - {"inline"},
@@ -28,9 +28,11 @@ MAX_BACKSLASH_WARNINGS = 10
 
 
 class Sources(Struct):
+    """A project's definitions, ready for the sandbox. SQLX files are keyed by path."""
+
     sqlx: dict[str, Sqlx] = {}
     programs: dict[str, Program] = {}
-    listed: "list[Listed]" = []
+    yaml_actions: "list[YamlAction]" = []
     # The text of each file that an actions.yaml names as an action's SQL.
     sql_files: dict[str, str] = {}
     # Files that could not be read, so that their actions are missing.
@@ -38,6 +40,7 @@ class Sources(Struct):
 
 
 def read_sources(files: ProjectFiles, deadline: float, problems: Problems) -> Sources:
+    """Read every include and definition, and report those that cannot be read."""
     sources = Sources()
     _check_folders(files, problems)
     for file in (*files.includes, *files.definitions):
@@ -48,29 +51,29 @@ def read_sources(files: ProjectFiles, deadline: float, problems: Problems) -> So
             if file.endswith(".sqlx"):
                 sqlx = sources.sqlx[file] = lex(files.text(file), files.limits.max_nesting)
                 sources.programs[file] = generate(sqlx)
-                _warn_of_slips(file, sqlx, problems)
+                _warn_of_mistakes(file, sqlx, problems)
             else:
                 _check_script(file, files, problems)
-        except SourceError as fault:
-            problems.unreadable(file, fault)
+        except SourceError as error:
+            problems.unreadable(file, error)
             sources.broken.add(file)
-    if files.manifests:
-        from airflow_sqlx.compiler.project.yaml_actions import read_manifests
+    if files.yaml_definitions:
+        from airflow_sqlx.compiler.project.yaml_actions import read_yaml_actions
 
         errors_before = problems.error_count
-        sources.listed = read_manifests(files, problems)
-        sources.sql_files = {action.config["filename"]: action.query for action in sources.listed if action.query}
-        sources.broken.update(files.manifests if problems.error_count > errors_before else ())
+        sources.yaml_actions = read_yaml_actions(files, problems)
+        sources.sql_files = {action.config["filename"]: action.query for action in sources.yaml_actions if action.query}
+        sources.broken.update(files.yaml_definitions if problems.error_count > errors_before else ())
     return sources
 
 
 def _check_folders(files: ProjectFiles, problems: Problems) -> None:
-    """A folder that cannot be entered may hold actions, and leaving them out silently would change the DAG."""
-    for path in files.closed_folders:
+    """Report folders that cannot be read: leaving out their actions silently would change the DAG."""
+    for path in files.unread_folders:
         try:
             files.check_folder(path)
-        except SourceError as fault:
-            problems.unreadable(path.rstrip("/"), fault)
+        except SourceError as error:
+            problems.unreadable(path.rstrip("/"), error)
 
 
 def _check_script(file: str, files: ProjectFiles, problems: Problems) -> None:
@@ -81,7 +84,7 @@ def _check_script(file: str, files: ProjectFiles, problems: Problems) -> None:
         _warn_of_backslashes(file, text, script.dropped_backslashes(), problems)
 
 
-def _warn_of_slips(file: str, sqlx: Sqlx, problems: Problems) -> None:
+def _warn_of_mistakes(file: str, sqlx: Sqlx, problems: Problems) -> None:
     _warn_of_backslashes(file, sqlx.text, sqlx.dropped_backslashes, problems)
     if sqlx.unclosed_comment is not None:
         problems.warn(Place(file, line_at(sqlx.text, sqlx.unclosed_comment)), "This /* comment is never closed.")

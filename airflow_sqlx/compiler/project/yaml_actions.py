@@ -26,8 +26,8 @@ TYPES = {
 GRAPH_KEYS = ("name", "description", "targetDataset", "entities", "relationships")
 
 
-class Listed(Struct):
-    """An action as the sandbox is told of it, so that packages see it among the others."""
+class YamlAction(Struct):
+    """An action from a YAML file. It is defined in the sandbox too, so that packages see it among the others."""
 
     type: str
     file: str
@@ -36,40 +36,40 @@ class Listed(Struct):
     query: str | None = None
 
 
-def read_manifests(files: ProjectFiles, problems: Problems) -> list[Listed]:
-    listed: list[Listed] = []
-    for file in files.manifests:
+def read_yaml_actions(files: ProjectFiles, problems: Problems) -> list[YamlAction]:
+    """Return the actions of every actions.yaml and graph.yaml, and report the invalid ones."""
+    actions: list[YamlAction] = []
+    for file in files.yaml_definitions:
         try:
             document = read_yaml_node(files.text(file), files.limits)
             if file.endswith("/graph.yaml"):
-                listed.append(Listed("propertyGraph", file, 1, _property_graph(document.value)))
+                actions.append(YamlAction("propertyGraph", file, 1, _property_graph(document.value)))
             else:
-                listed += _read_actions(file, document, files, problems)
-        except SourceError as fault:
-            problems.unreadable(file, fault)
-        except config_values.BadValue as fault:
-            problems.error(Place(file, 1), f"The file {fault}", near=fault.near)
-    return listed
+                actions += _read_actions(file, document, files, problems)
+        except SourceError as error:
+            problems.unreadable(file, error)
+        except config_values.BadValue as error:
+            problems.error(Place(file, 1), f"The file {error}", near=error.near)
+    return actions
 
 
-def _read_actions(file: str, document: YamlNode, files: ProjectFiles, problems: Problems) -> list[Listed]:
+def _read_actions(file: str, document: YamlNode, files: ProjectFiles, problems: Problems) -> list[YamlAction]:
     entries = _objects(config_values.record("actions")(document.value or {}).get("actions"))
-    listed = []
+    actions = []
     for index, entry in enumerate(entries):
         place = Place(file, document.entries["actions"].items[index].line)
         try:
             if len(config_values.record(*TYPES)(entry)) != 1:
                 raise config_values.BadValue(f"must have exactly one of the keys {', '.join(TYPES)}.")
             [(key, config)] = entry.items()
-            listed.append(
-                _read_action(Listed(TYPES[key], file, place.line, {**config_values.mapping(config)}), files, problems)
-            )
-        except config_values.BadValue as fault:
-            problems.error(place, f"The action {fault}", near=fault.near)
-    return listed
+            action = YamlAction(TYPES[key], file, place.line, {**config_values.mapping(config)})
+            actions.append(_read_action(action, files, problems))
+        except config_values.BadValue as error:
+            problems.error(place, f"The action {error}", near=error.near)
+    return actions
 
 
-def _read_action(action: Listed, files: ProjectFiles, problems: Problems) -> Listed:
+def _read_action(action: YamlAction, files: ProjectFiles, problems: Problems) -> YamlAction:
     config = action.config
     if action.type == "propertyGraph":
         action.config = _property_graph(config)
@@ -87,15 +87,16 @@ def _read_action(action: Listed, files: ProjectFiles, problems: Problems) -> Lis
             config |= _first_destination(read_yaml(files.consult(source), files.limits))
         else:
             action.query = files.consult(source)
-    except SourceError as fault:
-        if fault.line:
-            problems.unreadable(source, fault)
+    except SourceError as error:
+        if error.line:
+            problems.unreadable(source, error)
         else:
-            problems.error(Place(action.file, action.line), f"{source}: {fault}", near="filename")
+            problems.error(Place(action.file, action.line), f"{source}: {error}", near="filename")
     return action
 
 
 def beside(file: str, relative: str) -> str:
+    """Return the project path of `relative`, taken from the folder of `file`."""
     return posixpath.normpath(posixpath.join(posixpath.dirname(file), relative.lstrip("/")))
 
 
@@ -111,7 +112,7 @@ def _table_config(table: Any) -> dict[str, Any]:
 
 
 def _first_destination(preparation: Any) -> dict[str, Any]:
-    """A data preparation is known by the first table that it writes."""
+    """Return the name of the first table that a data preparation writes, as config keys."""
     for node in _objects(config_values.mapping(preparation or {}).get("nodes")):
         if table := config_values.mapping(node.get("destination") or {}).get("table"):
             return _table_config(table)

@@ -1,7 +1,7 @@
-"""Turns a lexed SQLX file into the JavaScript that runtime/sqlx.js runs, and maps that code's lines back.
+"""Generates the JavaScript that runtime/sqlx.js runs for a SQLX file, and maps its lines back to the file.
 
-Only the project's own JavaScript becomes code. The SQL around it travels beside the code as plain text, so it is
-never escaped and cannot be changed on the way.
+Only the project's own JavaScript becomes code. The SQL around it is passed separately as plain text, so it never needs
+escaping.
 """
 
 import msgspec
@@ -28,7 +28,11 @@ class Template(Struct, gc=False):
 
 
 class Program(Struct, gc=False):
-    """`code` gives [config, body, number of statements, blocks]. The body renders a block, or else the file's SQL."""
+    """The JavaScript for one SQLX file, and the pieces of SQL between its placeholders.
+
+    `code` evaluates to a function that returns [config, body, number of statements, blocks]. The body renders one
+    block, or else the file's own SQL.
+    """
 
     code: str
     sql: str
@@ -37,12 +41,13 @@ class Program(Struct, gc=False):
 
 
 def generate(file: Sqlx) -> Program:
+    """Return the program for a lexed file."""
     writer = _Writer(file)
     return Program("".join(writer.code), SQL_SEPARATOR.join(writer.sql), writer.templates)
 
 
 def source_line(file: Sqlx, generated_line: int) -> int:
-    """The line of the SQLX file from which a line of its code came."""
+    """Return the line of the SQLX file that a line of its generated code came from."""
     generated_line -= 1
     for start, end in _Writer(file).copied:
         height = file.text.count("\n", start, end) + 1
@@ -53,7 +58,7 @@ def source_line(file: Sqlx, generated_line: int) -> int:
 
 
 class _Writer:
-    """Each span of the file that is copied into the code starts a new line, and nothing else does."""
+    """Writes the code. Only a span copied from the file starts a new line, which `source_line` relies on."""
 
     def __init__(self, file: Sqlx) -> None:
         self._text = file.text

@@ -1,4 +1,4 @@
-"""Finds where a piece of JavaScript ends, without parsing it, and the backslashes that it would silently drop."""
+"""Finds where a piece of JavaScript ends, without parsing it, and which backslashes it would silently drop."""
 
 import re
 from collections.abc import Callable
@@ -10,7 +10,7 @@ Skipper = Callable[[str, int], re.Match[str]]
 
 
 def skipper(alternatives: str) -> Skipper:
-    """Matches any number of the `alternatives`, so it always matches, and the regex engine does the looping."""
+    """Return a function that matches any number of `alternatives`. Looping in the regex engine is faster."""
     return cast(Skipper, re.compile(f"(?:{alternatives})*", re.S | re.X).match)
 
 
@@ -39,7 +39,7 @@ class JavaScript:
         self._escaping_text: list[tuple[int, int]] = []
 
     def closing_brace(self, position: int, depth: int = 0) -> int:
-        """The offset of the `}` that ends the code at `position`, or the text's length if none does."""
+        """Return the offset of the `}` that ends the code at `position`, or the text's length if there is none."""
         text = self._text
         braces = 0
         while depth + braces <= self._max_nesting:
@@ -86,7 +86,7 @@ class JavaScript:
         return slash + 1
 
     def dropped_backslashes(self) -> list[int]:
-        """The offsets of escapes such as `\\d` in the strings scanned so far, the first of each string."""
+        """Return the offset of the first escape such as `\\d` in each string scanned so far."""
         spans = list(self._escaping_text)
         for start, stop in self._escaping_code:
             tokens = re.compile(f"{COMMENT} | ({STRING})", re.S | re.X).finditer(self._text, start, stop)

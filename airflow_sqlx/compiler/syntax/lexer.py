@@ -1,7 +1,6 @@
-"""Splits a SQLX file into its blocks, statements and placeholders, as spans of the untouched text.
+"""Splits a SQLX file into blocks, statements and placeholders, as spans of its text.
 
-It knows BigQuery's strings and comments only so as to tell where `${`, `---` and braces count. Every character is
-looked at a bounded number of times.
+It recognizes BigQuery's strings and comments only to tell where `${`, `---` and braces count. It takes linear time.
 """
 
 import re
@@ -48,7 +47,7 @@ def _skip_hash_comment() -> Skipper:
 
 
 class Piece(Struct, gc=False):
-    """A run of SQL that no block interrupts."""
+    """A span of SQL with no block inside it, and the placeholders in it."""
 
     start: int
     end: int
@@ -68,6 +67,8 @@ class Block(Struct, gc=False):
 
 
 class Sqlx(Struct, gc=False):
+    """A lexed SQLX file. All positions are offsets in `text`."""
+
     text: str
     # The spans between the braces.
     configs: list[Span]
@@ -75,13 +76,13 @@ class Sqlx(Struct, gc=False):
     # The SQL outside all blocks.
     statements: list[Statement]
     blocks: list[Block]
-    # The offsets of what compiles, but hardly as its author meant.
+    # The offsets of likely mistakes, for warnings.
     dropped_backslashes: list[int]
     unclosed_comment: int | None = None
 
 
 def lex(text: str, max_nesting: int) -> Sqlx:
-    """Raises SourceError."""
+    """Split a SQLX file into its parts. Raise SourceError if one is never closed or nests too deeply."""
     return _Lexer(text, max_nesting).read_file()
 
 
@@ -97,7 +98,7 @@ class _Lexer:
         return self._file
 
     def _read_sql(self, start: int, in_block: bool) -> tuple[list[Statement], int]:
-        """The statements from `start`, and the offset of what ended them: the block's brace, or the text's end."""
+        """Return the statements from `start`, and the offset of the closing brace or of the text's end."""
         text = self._text
         piece = Piece(start, start, [])
         statements = [[piece]]
@@ -159,7 +160,7 @@ class _Lexer:
         return end
 
     def _read_block(self, floor: int, brace: int) -> Span | None:
-        """Read the block that `brace` opens, if a keyword stands between `floor` and it, and give its span."""
+        """Read the block that `brace` opens and return its span, or None if no keyword stands after `floor`."""
         header = self._text[floor:brace].rstrip()
         keyword, names = _last_word(header), tuple[str, ...]()
         start = floor + len(header) - len(keyword)
@@ -180,7 +181,7 @@ class _Lexer:
 
 
 def _last_word(header: str) -> str:
-    """The block keyword with which `header` ends, or nothing."""
+    """Return the block keyword that `header` ends with, or ""."""
     for keyword in KEYWORDS:
         if header.endswith(keyword):
             before = header[-len(keyword) - 1 : -len(keyword)]

@@ -1,4 +1,4 @@
-// The objects that publish(), operate() and their kin return. They only take notes: each config and each method call
+// The objects that publish(), operate() and the like return. They only record: each config and each method call
 // becomes a JSON patch, which Python checks and merges. A user's object is copied at once, and never changed.
 // The `contextable…` properties have Dataform's names, because packages read and write them.
 
@@ -7,7 +7,7 @@ const { protoOf, absorbProto } = require("./proto");
 
 const NOT_TABLES = ["operations", "assertion", "declaration", "test", "notebook", "dataPreparation", "propertyGraph"];
 
-// JSON would leave a function out without a word.
+// JSON would silently leave a function out.
 function refuseFunction(key, value) {
   if (typeof value === "function") throw new TypeError(`The config's ${key} is a function. Call it to get its value.`);
   if (value && (key === "bigquery" || key === "assertions")) {

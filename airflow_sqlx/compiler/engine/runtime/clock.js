@@ -1,4 +1,4 @@
-// Makes time and chance the same in every process that compiles a run: a fixed clock, UTC, and seeded randomness.
+// Makes time and random numbers the same in every process that compiles a run: a fixed clock, UTC, and seeded randomness.
 
 const { state } = require("./state");
 

@@ -1,4 +1,4 @@
-// The steps that sandbox.py calls. They take and give JSON text.
+// The steps that sandbox.py calls. They take and return JSON text.
 
 const { state, attempt, show } = require("./state");
 const { ROOT, path } = require("./path");
@@ -6,7 +6,7 @@ const modules = require("./modules");
 const { fixClock, seedRandom } = require("./clock");
 const { installLocaleMethods } = require("./locale");
 const { absorbProto } = require("./proto");
-const { session, api, openSession, defineListed } = require("./session");
+const { session, api, openSession, defineYamlAction } = require("./session");
 const { defineSqlx } = require("./sqlx");
 const { rows, addNames } = require("./names");
 const { renderAction, renderTest } = require("./render");
@@ -17,7 +17,7 @@ const LOG_LEVELS = { log: "INFO", info: "INFO", dir: "INFO", table: "INFO", debu
   warn: "WARNING", error: "ERROR" };
 const { parse, stringify } = JSON;
 
-// In the order in which Python learnt of them.
+// The actions, in the order in which they were sent to Python.
 const collected = [];
 let core;
 
@@ -34,7 +34,7 @@ function installGlobals() {
   Error.stackTraceLimit = 30;
 }
 
-// The major version of Dataform's core that package.json asks for, if it does.
+// Returns the major version of Dataform's core in package.json, or Infinity if there is none.
 function declaredCore() {
   try {
     return Number(/\d+/.exec(modules.load("package.json").dependencies["@dataform/core"])[0]);
@@ -80,7 +80,7 @@ function renderWith(render, action, tested) {
   return rendered;
 }
 
-// What is new in an action's notes: a JSON array of patches.
+// Returns the action's patches that have not been sent yet, as a JSON array.
 function newPatches(action) {
   const { notes } = action;
   if (notes.proto) attempt(notes.file, () => absorbProto(action));
@@ -100,18 +100,18 @@ const steps = {
     seedRandom();
     installLocaleMethods();
     installGlobals();
-    modules.supply(request.supply, request.firstLine);
+    modules.setFiles(request.modules, request.firstLine);
     openSession(request.projectConfig);
     core = declaredCore();
     loadIncludes(request.includes);
-    for (const listed of request.listed) attempt(listed.file, () => defineListed(listed));
+    for (const action of request.yamlActions) attempt(action.file, () => defineYamlAction(action));
   },
 
   loadScript: (file) => succeeds(file, () => modules.load(file)),
 
   loadSqlx: (file, name, wrapper, sql) => succeeds(file, () => defineSqlx(file, shortened(name), wrapper, sql)),
 
-  // The actions defined since the last call.
+  // Returns the actions defined since the last call.
   collect() {
     const records = [];
     for (const action of [...session.actions, ...session.tests]) {

@@ -17,13 +17,13 @@ const report = { wanted: [], consulted: {} };
 const scripts = { __proto__: null, length: 0 };
 let files, unread, nextLine;
 
-function supply(supplied, firstLine) {
+function setFiles(supplied, firstLine) {
   files = new Map(Object.entries(supplied.files));
   unread = new Set(supplied.unread);
   nextLine = firstLine;
 }
 
-// A file is its text, or {fault, line} if it could not be read. A folder that could not be read stands for its files.
+// A file is its text, or {error, line} if it could not be read. A folder that could not be read stands for its files.
 function find(file) {
   for (let end = file.length; end > 0 && !files.has(file); end = file.lastIndexOf("/", end - 2) + 1) {
     const part = file.slice(0, end);
@@ -41,7 +41,7 @@ function find(file) {
 function textOf(file) {
   const found = find(file);
   if (typeof found === "string") return found;
-  throw Object.assign(new Error(found.fault), { unreadableAt: { file, line: found.line } });
+  throw Object.assign(new Error(found.error), { unreadableAt: { file, line: found.line } });
 }
 
 const asFile = (base) => EXTENSIONS.map((extension) => base + extension).find((file) => find(file) !== undefined);
@@ -137,7 +137,7 @@ function runScript(file, text, module) {
 
 function run(file, module) {
   const extension = path.extname(file);
-  if (extension === ".sqlx") return; // Its action is defined when its turn comes.
+  if (extension === ".sqlx") return; // Its action is defined when the definitions load.
   const text = textOf(file);
   if (extension === ".json") module.exports = JSON.parse(onOwnLines(file, text));
   else if ([".yaml", ".yml", ".ipynb"].includes(extension)) module.exports.asJson = JSON.parse(onOwnLines(file, text));
@@ -173,4 +173,4 @@ function getContents(request) {
   return textOf(file);
 }
 
-module.exports = { supply, load, runAsModule, getContents, builtins, report, scripts };
+module.exports = { setFiles, load, runAsModule, getContents, builtins, report, scripts };

@@ -45,7 +45,7 @@ function lookUp(reference) {
   return reference[0] ? found.filter((row) => row.project === reference[0]) : found;
 }
 
-// The one action that a call's arguments name. Otherwise it notes the failure and lets the rendering go on.
+// Returns the one action that a call's arguments name. Otherwise it records a failure, so that rendering continues.
 function resolveName(given) {
   const reference = asReference(given);
   const found = lookUp(reference);

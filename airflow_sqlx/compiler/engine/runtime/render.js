@@ -66,7 +66,7 @@ function statementsOf(contextables, ctx) {
   return contextables.flatMap((it) => [ctx.apply(it)].flat(2)).map(asSql).map(withOrigin);
 }
 
-// Errors are placed by the file whose code is running.
+// Renders another action's query. state.file follows it, so that errors are reported in that action's file.
 function queryOf(action, ctx) {
   const caller = state.file;
   state.file = action.notes.file;

@@ -97,12 +97,12 @@ function openSession(projectConfig) {
   session.projectConfig = Object.assign(Object.create(UNSET), { vars: {} }, projectConfig);
 }
 
-// An action from a YAML file, whose SQL is plain text.
-function defineListed({ type, file, line, config, query }) {
+// Defines an action from a YAML file, whose SQL is plain text.
+function defineYamlAction({ type, file, line, config, query }) {
   state.file = file;
   const action = define(type, config);
   if (query !== null) action.query(query);
   action.notes.line = line;
 }
 
-module.exports = { session, api, openSession, defineListed };
+module.exports = { session, api, openSession, defineYamlAction };

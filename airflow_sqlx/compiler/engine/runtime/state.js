@@ -1,7 +1,7 @@
-// What the parts of the runtime share, and what Python reads back after each step.
+// The state that the runtime's modules share, and that Python reads back.
 
-// Python words and places all errors. A failure gives it the facts: `stack` holds lines of the scripts, and `file`
-// is the file being loaded or rendered.
+// Python writes the error messages. A failure only records the facts: `stack` is the stack trace, and `file` is the
+// file being loaded or rendered.
 const state = { file: "", rendering: "", failures: [], logs: [], readsClock: false };
 
 function fail(kind, facts, stack = new Error().stack) {
@@ -16,7 +16,7 @@ function failWith(error, outerStack) {
   fail("thrown", { message, place: error.unreadableAt }, `${error.stack}${outerStack}`);
 }
 
-// Runs `work` on behalf of `file`. An error ends that work alone. `outerStack` tells where the work was set up.
+// Runs `work` for `file`, and records an error instead of throwing it. `outerStack` is where the work was set up.
 function attempt(file, work, outerStack = "") {
   state.file = file;
   try {
