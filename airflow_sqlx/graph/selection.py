@@ -18,7 +18,7 @@ class SelectionError(SqlxError):
 
 
 class Scope(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """A subset of a project's actions. With neither `actions` nor `tags`, it is all of them."""
+    """Some of a project's actions. With neither `actions` nor `tags`, all of them."""
 
     actions: tuple[str, ...] = ()
     tags: tuple[str, ...] = ()
