@@ -1,4 +1,4 @@
-"""Which actions a run includes, why, and which it rebuilds. The DAG, its page and the command line all ask here."""
+"""Decides which actions a run includes, why, and which it rebuilds, for the DAG, its page and the command line."""
 
 import re
 from collections import defaultdict
@@ -28,30 +28,33 @@ class Scope(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class Selection(Scope, frozen=True, kw_only=True):
+    """The actions that a run includes, and the incremental tables that it is asked to rebuild."""
+
     full_refresh: bool = False
     full_refresh_tables: tuple[str, ...] = ()
 
 
 class Step(Struct, frozen=True, gc=False):
-    """An action's part in a run."""
+    """Why a run includes an action, and whether it is asked to rebuild it."""
 
     origin: Origin
-    # Asked for, on an incremental table. Planning still declines it for a protected one.
+    # Whether a full refresh of this incremental table was requested. Planning ignores it for a protected table.
     refresh: bool = False
 
 
 def select(outline: Outline, selection: Scope) -> dict[str, Step]:
+    """Return the step of each selected action, by id. Raise SelectionError for a name that matches nothing."""
     return select_across([outline], selection)[0]
 
 
 def select_across(outlines: Sequence[Outline], selection: Scope) -> list[dict[str, Step]]:
-    """Apply one run's parameters to every project of a DAG. A name need only be known to one of them."""
+    """Apply one run's selection to every project of a DAG. A name only has to match in one of them."""
     names = _Names(outlines)
     chosen = names.find("actions", selection.actions) | names.tagged(selection.tags)
     excluded = names.find("exclude", selection.exclude)
     refresh_only = selection.full_refresh_tables if isinstance(selection, Selection) else ()
     refreshed = {pattern: names.find("full_refresh_tables", [pattern]) for pattern in refresh_only}
-    names.raise_faults()
+    names.raise_errors()
 
     refresh_all = isinstance(selection, Selection) and selection.full_refresh and not refresh_only
     named_for_refresh = set().union(*refreshed.values())
@@ -86,11 +89,11 @@ def _origins(outline: Outline, scope: Scope, chosen: set[str], excluded: set[str
 
 
 class _Names:
-    """Looks up what users call actions, and collects every name that fails."""
+    """Finds actions by the names that users give, and collects an error for each name that fails."""
 
     def __init__(self, outlines: Sequence[Outline]) -> None:
         self._nodes = [item for outline in outlines for item in outline.items()]
-        self._faults: list[str] = []
+        self._errors: list[str] = []
         self._indexes: dict[int, dict[str, list[str]]] = {}
 
     def find(self, parameter: str, patterns: Iterable[str]) -> set[str]:
@@ -100,26 +103,26 @@ class _Names:
             spellings = filter(_regex(pattern).fullmatch, ids) if "*" in pattern else [pattern]
             matches = {node_id for spelling in spellings for node_id in ids.get(spelling, ())}
             if not matches:
-                self._faults.append(f"{parameter}: no action matches {pattern!r}.{did_you_mean(pattern, ids)}")
+                self._errors.append(f"{parameter}: no action matches {pattern!r}.{did_you_mean(pattern, ids)}")
             elif len(matches) > 1 and "*" not in pattern:
-                self._faults.append(f"{parameter}: {pattern!r} could be {' or '.join(sorted(matches))}. Name one.")
+                self._errors.append(f"{parameter}: {pattern!r} could be {' or '.join(sorted(matches))}. Name one.")
             found |= matches
         return found
 
     def tagged(self, tags: Sequence[str]) -> set[str]:
         known = {tag for _, node in self._nodes for tag in node.tags}
-        self._faults += [
+        self._errors += [
             f"tags: no action has the tag {tag!r}.{did_you_mean(tag, known)}" for tag in tags if tag not in known
         ]
         wanted = set(tags)
         return {node_id for node_id, node in self._nodes if not wanted.isdisjoint(node.tags)}
 
-    def raise_faults(self) -> None:
-        if self._faults:
-            raise SelectionError("\n".join(self._faults))
+    def raise_errors(self) -> None:
+        if self._errors:
+            raise SelectionError("\n".join(self._errors))
 
     def _ids_spelt_like(self, pattern: str) -> dict[str, list[str]]:
-        """By their names with as many parts as the pattern, so that `sales*` never means the dataset `sales`."""
+        """Return the ids by names with as many parts as `pattern`, so `sales*` never matches the dataset `sales`."""
         dots = min(pattern.count("."), 2)
         if dots not in self._indexes:
             ids = self._indexes[dots] = defaultdict(list)

@@ -34,11 +34,11 @@ from ${%s}
 
 @pytest.mark.parametrize(("slot", "line"), list(enumerate([3, 6, 11, 16, 18])))
 @pytest.mark.parametrize(
-    "fault", ["missing", "dataform.none.x", "1 +* 2", "JSON.parse('\\n{')", "eval('\\n\\nnull.x')"]
+    "mistake", ["missing", "dataform.none.x", "1 +* 2", "JSON.parse('\\n{')", "eval('\\n\\nnull.x')"]
 )
-def test_javascript_errors_point_at_their_line(refused, slot, line, fault):
+def test_javascript_errors_point_at_their_line(refused, slot, line, mistake):
     slots = ["", "1", "1", "1", "1"]
-    slots[slot] = f"${{{fault}}}" if slot == 0 else fault
+    slots[slot] = f"${{{mistake}}}" if slot == 0 else mistake
     [error] = refused({"a.sqlx": LONG_FILE % tuple(slots), "includes/other.js": "\n" * 30})
     assert error.startswith(f"a.sqlx:{line}: ")
 
@@ -125,7 +125,7 @@ def test_each_cycle_prints_its_chain(refused):
 
 def test_a_long_chain_needs_no_recursion(compiled):
     script = "for (let n = 0; n < 3000; n++) publish(`t${n}`, ctx => n ? ctx.ref(`t${n - 1}`) : 'select 1')"
-    assert compiled({"a.js": script}).actions[-1].script.query == "`proj.ds.t2998`"
+    assert compiled({"a.js": script}).actions[-1].script.query.text == "`proj.ds.t2998`"
 
 
 def test_console_goes_to_the_log(compiled, caplog, capfd):

@@ -1,13 +1,15 @@
-"""Builds the graph's frozen actions from their configs, their rendered SQL and their edges."""
+"""Builds the graph's actions from their configs, their rendered SQL and their dependencies."""
 
 import re
 from typing import Any
 
 from airflow_sqlx.compiler.diagnostics import Problems
-from airflow_sqlx.compiler.engine.sandbox import Rendered, RenderedScript
+from airflow_sqlx.compiler.engine.sandbox import Rendered, RenderedScript, RenderedSql
 from airflow_sqlx.compiler.linking.action_config import HOSTED, Config
+from airflow_sqlx.compiler.linking.compiled_sql import SqlBuilder
 from airflow_sqlx.compiler.linking.naming import Node
 from airflow_sqlx.graph.model import (
+    NO_SQL,
     Action,
     Assertion,
     Declaration,
@@ -16,6 +18,7 @@ from airflow_sqlx.graph.model import (
     Operation,
     ProjectSettings,
     Script,
+    Sql,
     Storage,
     Strategy,
     Table,
@@ -27,8 +30,14 @@ CONNECTION = r"DEFAULT|[\w-]+\.[\w-]+\.[\w-]+|projects/[^/`]+/locations/[^/`]+/c
 
 
 def build_action(
-    node: Node, sql: Rendered, dependencies: list[Node], settings: ProjectSettings, problems: Problems
+    node: Node,
+    sql: Rendered,
+    builder: SqlBuilder,
+    dependencies: list[Node],
+    settings: ProjectSettings,
+    problems: Problems,
 ) -> Action:
+    """Return the graph's action for a node, and warn if it cannot run."""
     config = node.config
     fields = _common_fields(node, dependencies)
     if config.type == "declaration":
@@ -40,14 +49,21 @@ def build_action(
         problems.warn(config.place, f"Only Google's service can run a {feature}. Its task will fail unless excluded.")
         return Unsupported(**fields, feature=feature, type=config.type)
     if config.type == "operations":
-        return Operation(**fields, statements=sql.statements, has_output=config.has_output)
+        return Operation(**fields, statements=tuple(map(builder.build, sql.statements)), has_output=config.has_output)
     if node.parent:
         return Assertion(**fields, query=node.query, parent=node.parent.target)
-    if not config.disabled and (not sql.script[0] or sql.script[0].isspace()):
+    script = _script(sql.script, builder)
+    if not config.disabled and (not script.query or script.query.text.isspace()):
         problems.warn(config.place, f"{config.name} has no query, and will fail when it runs.")
     if config.type == "assertion":
-        return Assertion(**fields, query=sql.script[0])
-    return _table(node, sql, fields, settings, problems)
+        return Assertion(**fields, query=script.query)
+    where = builder.build(sql.where) if sql.where else NO_SQL
+    if not where.text.strip():
+        where = NO_SQL
+    elif not sql.incremental:
+        problems.warn(config.place, f"where has no effect on the type {config.type}.", near="where")
+    incremental = _incremental(config, _script(sql.incremental, builder), where) if sql.incremental else None
+    return _table(node, script, incremental, fields, settings, problems)
 
 
 def _common_fields(node: Node, dependencies: list[Node]) -> dict[str, Any]:
@@ -78,18 +94,23 @@ def _dataform_file(config: Config) -> str | None:
     return "index.js" if config.is_late else None
 
 
-def _table(node: Node, sql: Rendered, fields: dict[str, Any], settings: ProjectSettings, problems: Problems) -> Table:
+def _table(
+    node: Node,
+    script: Script,
+    incremental: Incremental | None,
+    fields: dict[str, Any],
+    settings: ProjectSettings,
+    problems: Problems,
+) -> Table:
     config = node.config
-    if sql.where.strip() and not sql.incremental:
-        problems.warn(config.place, f"where has no effect on the type {config.type}.", near="where")
     preserves = config.preserves_governance
     if preserves is None:
         preserves = settings.preserve_governance_controls and config.type != "view"
     fields["type"] = config.type
     return Table(
         **fields,
-        script=_script(sql.script),
-        incremental=_incremental(config, sql.incremental, sql.where) if sql.incremental else None,
+        script=script,
+        incremental=incremental,
         materialized=config.materialized,
         protected=config.protected,
         preserve_governance_controls=preserves,
@@ -104,22 +125,26 @@ def _table(node: Node, sql: Rendered, fields: dict[str, Any], settings: ProjectS
     )
 
 
-def _script(rendered: RenderedScript) -> Script:
+def _script(rendered: RenderedScript, builder: SqlBuilder) -> Script:
     query, before, after = rendered
-    return Script(query=query, pre_operations=_not_blank(before), post_operations=_not_blank(after))
+    return Script(
+        query=builder.build(query),
+        pre_operations=_not_blank(before, builder) if before else (),
+        post_operations=_not_blank(after, builder) if after else (),
+    )
 
 
-def _not_blank(statements: tuple[str, ...]) -> tuple[str, ...]:
-    return statements and tuple(statement for statement in statements if statement.strip())
+def _not_blank(statements: tuple[RenderedSql, ...], builder: SqlBuilder) -> tuple[Sql, ...]:
+    return tuple(sql for sql in map(builder.build, statements) if sql.text.strip())
 
 
-def _incremental(config: Config, script: RenderedScript, where: str) -> Incremental:
+def _incremental(config: Config, script: Script, where: Sql) -> Incremental:
     strategy: Strategy = "merge" if config.unique_key else "append"
     return Incremental(
-        script=_script(script),
+        script=script,
         strategy="insert_overwrite" if config.strategy == "INSERT_OVERWRITE" else strategy,
         names_strategy=config.strategy != "UNSPECIFIED",
-        where=where if where.strip() else "",
+        where=where,
         unique_key=config.unique_key,
         update_partition_filter=config.update_partition_filter,
         predicates=config.predicates,

@@ -1,10 +1,13 @@
-"""The assertions that a table's `assertions` config stands for."""
+"""Generates the built-in assertions that a table's `assertions` config asks for."""
 
 import re
 from collections.abc import Iterator
 
 from airflow_sqlx.compiler.linking.action_config import Config
 from airflow_sqlx.compiler.linking.naming import Names, Node
+from airflow_sqlx.graph.model import Sql, Target
+from airflow_sqlx.sql.filters import every_partition_filter
+from airflow_sqlx.sql.tokens import closed
 
 # The column in `day`, `DATE(at)`, `TIMESTAMP_TRUNC(at, DAY)` or `RANGE_BUCKET(id, ...)`.
 PARTITION_COLUMN = r"[\s(]*(?:\w+\s*\([\s(]*)*(`[^`]+`|\w+)"
@@ -12,13 +15,16 @@ ESCAPES = str.maketrans({"\\": "\\\\", "'": "\\'", "\n": "\\n", "\r": "\\r"})
 
 
 def built_in_assertions(table: Node, names: Names) -> Iterator[Node]:
+    """Yield an assertion for each of the table's unique keys, and one for all of its row conditions."""
     dataset = table.config.dataset_of_assertions
     prefix = f"{names.settings.builtin_assertion_prefix}_" if names.settings.builtin_assertion_prefix else ""
+    # A config has no self(), so a row condition that reads the table spells out its name, often without the project.
+    targets = table.target, Target("", table.target.dataset, table.target.name)
     for label, query in _queries(table):
         ending = f"_{table.known_as.name}_assertions_{label}"
         name = f"{prefix}{dataset or names.settings.default_dataset}{ending}"
         node = names.node_for(Config("assertion", table.config.place, name=name), table.canonical.dataset + ending)
-        node.parent, node.query = table, query
+        node.parent, node.query = table, Sql.generated(query, table.config.place, targets)
         yield node
 
 
@@ -41,12 +47,15 @@ def _queries(table: Node) -> Iterator[tuple[str, str]]:
 
 
 def _embedded(sql: str) -> str:
-    """A user's expression, such that a comment at its end does not swallow what follows."""
-    return f"{sql}\n" if "--" in sql or "#" in sql else sql.rstrip().removesuffix(";")
+    """Return a user's expression in a form that more SQL can follow: no final semicolon, and no open comment."""
+    return closed(sql.rstrip().removesuffix(";"))
 
 
 def _every_partition(config: Config) -> str:
-    """A filter that keeps every row, for a table that refuses queries without one on its partitions."""
+    """Return a filter that keeps every row if the table requires a partition filter, or else "".
+
+    The column is read from the config, since the table may not exist yet.
+    """
     as_option = config.additional_options.get("require_partition_filter", "").strip().lower() == "true"
     column = (config.require_partition_filter or as_option) and re.match(PARTITION_COLUMN, config.partition_by)
-    return f"({column[1]} IS NULL OR {column[1]} IS NOT NULL)" if column else ""
+    return every_partition_filter(column[1]) if column else ""

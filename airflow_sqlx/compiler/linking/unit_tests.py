@@ -4,20 +4,23 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from airflow_sqlx.compiler.diagnostics import Place, Problems
+from airflow_sqlx.compiler.diagnostics import Problems
 from airflow_sqlx.compiler.engine.sandbox import Rendered
 from airflow_sqlx.compiler.linking.action_config import TABLES, Config, Reference
 from airflow_sqlx.compiler.linking.naming import Names, Node
-from airflow_sqlx.graph.model import Target, UnitTest
+from airflow_sqlx.graph.model import Place, Target, UnitTest
 
 
-class Pairing(Struct):
+class UnitTestPair(Struct):
+    """A unit test and the table that it tests."""
+
     config: Config
     tested: Node
 
     def build(self, sql: Rendered, problems: Problems) -> UnitTest:
+        """Return the graph's unit test, given its rendered SQL."""
         config, table = self.config, self.tested.known_as
-        query, expected = sql.statements
+        query, expected = (statement.text for statement in sql.statements)
         if not expected.strip():
             problems.error(config.place, "The test needs a query that gives the expected rows.")
         return UnitTest(
@@ -31,14 +34,14 @@ class Pairing(Struct):
         )
 
 
-def pair_tests(tests: dict[int, Config], names: Names, problems: Problems) -> Iterator[tuple[int, Pairing]]:
-    """The tests that name a table, each with its key in `tests`."""
+def pair_tests(tests: dict[int, Config], names: Names, problems: Problems) -> Iterator[tuple[int, UnitTestPair]]:
+    """Yield each valid test with its key in `tests`, and report the others."""
     places: dict[str, Place] = {}
     for number, test in tests.items():
         if (other := places.setdefault(test.name, test.place)) is not test.place:
             problems.error(test.place, f"The test {test.name!r} is defined twice. The other is at {other}.")
         elif tested := _tested_table(test, names, problems):
-            yield number, Pairing(test, tested)
+            yield number, UnitTestPair(test, tested)
 
 
 def _tested_table(test: Config, names: Names, problems: Problems) -> Node | None:
