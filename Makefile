@@ -12,7 +12,7 @@ test: $(TOOLS)/tox
 	$(TOOLS)/tox run -e test
 
 test-system: $(TOOLS)/tox
-	$(TOOLS)/tox run -e system,airflow31
+	$(TOOLS)/tox run -e system,airflow32
 
 demo: $(BIN)/airflow-sqlx
 	@$(BIN)/python demo/run.py

@@ -1,7 +1,7 @@
 """The flags that say which project to compile and how, laid over its `airflow.yaml` as the DAG reads it."""
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from functools import partial
 from pathlib import Path
 
@@ -37,7 +37,7 @@ def add_project_arguments(parser: ArgumentParser) -> None:
     add = group.add_argument
     add("--vars", type=pairs, action="extend", default=[], metavar="A=1,B=2", help="compilation variables")
     add("--var", type=pair, action="append", dest="vars", metavar="A=1", help="one variable; it may hold commas")
-    add("--date", type=_moment, help="the run's date or time, for {{ ds }} and JavaScript's clock")
+    add("--date", type=parse_moment, help="the run's date or time, for {{ ds }} and JavaScript's clock")
     add("--dag-id", metavar="ID", help=f"use this entry of `dags` in {FILE_NAME}")
     for key, (dataform_flag, summary) in _OVERRIDES.items():
         add(dataform_flag, f"--{key.replace('_', '-')}", dest=key, metavar="X", help=summary)
@@ -45,12 +45,13 @@ def add_project_arguments(parser: ArgumentParser) -> None:
     add("--timeout", type=duration, metavar="30s", help="the time that compiling may take")
 
 
-def _moment(text: str) -> datetime:
+def parse_moment(text: str, zone: tzinfo = UTC) -> datetime:
+    """Return a flag's date or time in UTC. Without a zone of its own, it is in `zone`."""
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
         raise ArgumentTypeError(f"expected a date such as 2026-01-31, with a time or without, not {text!r}") from None
-    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    return moment.replace(tzinfo=moment.tzinfo or zone).astimezone(UTC)
 
 
 def open_project(args: Namespace, *, to_write: bool = False) -> Project:
@@ -77,10 +78,10 @@ def compile_for(project: Project, args: Namespace, moment: datetime | None) -> C
     return project.compile(variables, moment)
 
 
-def load_project(args: Namespace, *, for_run: bool = False) -> tuple[Project, CompiledProject]:
-    """Open and compile the project for `--date`, and print its warnings. A run with no date is for now."""
-    project = open_project(args, to_write=for_run)
-    compiled = compile_for(project, args, args.date or (datetime.now(UTC) if for_run else None))
+def load_project(args: Namespace) -> tuple[Project, CompiledProject]:
+    """Open and compile the project for `--date`, and print its warnings."""
+    project = open_project(args)
+    compiled = compile_for(project, args, args.date)
     show_warnings(compiled)
     return project, compiled
 

@@ -23,6 +23,8 @@ class DagEntry(msgspec.Struct, frozen=True):
 
     options: DagOptions = DagOptions()
     lines: dict[str, int] = {}
+    # The vars that this DAG or group sets, apart from the keys that all of the file's DAGs share.
+    own_vars: tuple[str, ...] = ()
 
     def with_options(self, given: dict[str, Any]) -> "DagEntry":
         """Return the entry with a DAG author's arguments, or a command's flags, laid over it."""
@@ -30,7 +32,8 @@ class DagEntry(msgspec.Struct, frozen=True):
             options = _options(overlay(msgspec.structs.asdict(self.options), given))
         except msgspec.ValidationError as error:
             raise SqlxError(f"Invalid argument: {error}") from None
-        return DagEntry(options, {key: line for key, line in self.lines.items() if key not in given})
+        lines = {key: line for key, line in self.lines.items() if key not in given}
+        return DagEntry(options, lines, (*self.own_vars, *given.get("vars", ())))
 
     def error(self, key: str, message: object) -> CompileError:
         """Return an error at the key's line, for what shows only once the project is compiled or the DAG built."""
@@ -100,7 +103,10 @@ def read_project_file(project_dir: Path) -> ProjectFile:
         seen.add(entry["dag_id"])
     return ProjectFile(
         DagEntry(_options(shared), shared.lines),
-        tuple(DagEntry(_options(overlay(shared, entry)), shared.lines | entry.lines) for entry in listed),
+        tuple(
+            DagEntry(_options(overlay(shared, entry)), shared.lines | entry.lines, tuple(entry.get("vars", ())))
+            for entry in listed
+        ),
     )
 
 

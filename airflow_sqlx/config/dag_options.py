@@ -20,7 +20,6 @@ Date = Annotated[
 ]
 DagId = Annotated[str, Meta(pattern=r"^[\w.-]{1,200}$", description="letters, digits, dots, dashes and underscores")]
 VarType = Literal["string", "integer", "number", "boolean", "date"]
-AfterRebuild = Literal["leave_alone", "incremental"]
 
 
 class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -37,6 +36,16 @@ class VarPattern(Section, frozen=True, kw_only=True):
             re.compile(self.pattern)
         except re.error as error:
             raise ValueError(f"the pattern is not a regular expression: {error}") from None
+
+
+class ReplaceBy(Section, frozen=True, kw_only=True):
+    """Loading a date again replaces the rows whose values in these columns are among the new rows'."""
+
+    replace_by: Annotated[str, Meta(min_length=1)] | Annotated[tuple[str, ...], Meta(min_length=1)]
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.replace_by,) if isinstance(self.replace_by, str) else self.replace_by
 
 
 class TaskArguments(Section, frozen=True, kw_only=True):
@@ -90,7 +99,7 @@ class ProjectOptions(SettingOverrides, frozen=True, kw_only=True, forbid_unknown
     group_by_folder: bool = True
     assets: bool = True
     allow_overlapping_runs: bool = False
-    after_rebuild: dict[str, AfterRebuild] = {}
+    reloads: dict[str, Literal["append"] | ReplaceBy] = {}
 
     def overrides(self, variables: dict[str, str]) -> Overrides:
         """Return the compiler's overrides, with `variables` in place of the unrendered `vars`."""

@@ -20,6 +20,7 @@ DESCRIPTIONS = {
     "max_file_mb": "The size of the largest file that a project may have.",
     "max_nesting": "How deeply braces, template literals and YAML values may nest.",
     "poll_interval": "Seconds between the triggerer's checks of a deferred job.",
+    "wait_timeout": "Seconds that a run waits for any one other run that writes its tables, before it fails.",
     "wait_interval": "Seconds between the checks of a task that waits for its turn, or for its project. At least 5.",
 }
 
@@ -34,6 +35,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     max_file_mb: float = _LIMITS.max_file_mb
     max_nesting: int = _LIMITS.max_nesting
     poll_interval: float = 5
+    wait_timeout: float = 12 * 3600
     # Airflow fails a task that is due again before the executor has reported the end of its last start.
     wait_interval: Annotated[float, msgspec.Meta(ge=5)] = 20.0
 

@@ -27,9 +27,8 @@ def staging_target(target: Target) -> Target:
     return replace(target, name=f"_sqlx_staging_{target.name}")
 
 
-def build(table: Table, state: TableState | None, parts: Parts) -> Write:
+def build(table: Table, state: TableState | None, parts: Parts, query: str) -> Write:
     """Return the statements that create or replace the table."""
-    query = parts.query.text
     if state is None and table.incremental and _created_by_pre_operations(table, parts):
         if table.protected:
             raise PlanError(

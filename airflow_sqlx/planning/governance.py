@@ -9,7 +9,6 @@ from airflow_sqlx.graph.model import Table
 from airflow_sqlx.planning import building, table_layout
 from airflow_sqlx.planning.columns import Fields, compare, match, walk
 from airflow_sqlx.planning.plan import PlanError
-from airflow_sqlx.planning.repeats import is_blind_append
 from airflow_sqlx.planning.script import Parts, Write
 from airflow_sqlx.planning.strategies import overwrite
 from airflow_sqlx.planning.table_state import TableState
@@ -51,7 +50,5 @@ def _why_not_in_place(table: Table, state: TableState, columns: Fields | None) -
     """Return why the rows cannot be replaced in place, or an empty string if they can."""
     if state.kind != "TABLE" or not building.replaceable(table, state):
         return "its type, partitioning or clustering changes"
-    if is_blind_append(table):
-        return "earlier runs could then not tell that the rows which they appended are gone"
     difference = str(compare(state.schema.fields, columns)) if columns is not None else ""
     return difference and f"its query {difference}"

@@ -1,5 +1,6 @@
 """What planning decides for one action: how it is written, why, and with which SQL."""
 
+import re
 from enum import Enum, StrEnum
 
 from msgspec import Struct
@@ -10,6 +11,17 @@ from airflow_sqlx.planning.table_state import Field
 
 class PlanError(SqlxError):
     """The action cannot be written as it stands, or not safely. Nothing has been sent."""
+
+
+def stop_message(text: str) -> str:
+    """Return the text of an ERROR() with which one of our checks stops a script."""
+    return f"[airflow-sqlx] {text} [stopped]"
+
+
+def read_stop_message(error: str) -> str | None:
+    """Return our own words in a job's error, if one of our checks stopped it."""
+    match = re.search(r"\[airflow-sqlx\] (.*) \[stopped\]", error)
+    return match[1] if match else None
 
 
 class Mode(StrEnum):
@@ -30,6 +42,8 @@ class Cause(Enum):
     FULL_REFRESH = Mode.REBUILD, "a full refresh was asked for"
     PRESENT = Mode.INCREMENTAL, "the table exists"
     PROTECTED = Mode.INCREMENTAL, "a full refresh was asked for, but the table is protected"
+    REFRESHED = Mode.INCREMENTAL, "the full refresh of this run or backfill has been made, and is not made again"
+    OWN_DATE = Mode.INCREMENTAL, "the build may have left out this run's own date"
     OPERATION = Mode.OPERATION, "its statements run as written"
     ASSERTION = Mode.ASSERTION, "its view must return no rows"
     DISABLED = Mode.DISABLED, "it is disabled, so nothing is sent"
@@ -40,7 +54,7 @@ class Cause(Enum):
 
 
 class Phase(StrEnum):
-    """What a step of a script is for. A script's steps come in this order."""
+    """What a step of a script is for."""
 
     # The user's pre-operations, or an operation's statements.
     BEFORE = "before"
@@ -50,6 +64,8 @@ class Phase(StrEnum):
     WRITE = "write"
     # Looks at the new rows, and may fail the script.
     CHECK = "check"
+    # Sets aside the new rows that the table already holds.
+    COMPARE = "compare"
     # Gives the staging table the table's name.
     PUBLISH = "publish"
     TIDY = "tidy"

@@ -2,14 +2,18 @@
 
 from typing import Protocol
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from airflow_sqlx.graph.model import Assertion, Incremental, Operation, Script, Sql, Table, Target
 from airflow_sqlx.planning import building, governance, table_layout
 from airflow_sqlx.planning.columns import Fields, fit
+from airflow_sqlx.planning.comparison import REBUILT_ROWS, stop_if_dates_are_lost, write_missing_rows
+from airflow_sqlx.planning.history import DatesAtRisk, Repeat
+from airflow_sqlx.planning.load import Load
 from airflow_sqlx.planning.metadata import check_metadata
-from airflow_sqlx.planning.modes import Runnable, choose_mode, variant
-from airflow_sqlx.planning.plan import Cause, Mode, Plan
+from airflow_sqlx.planning.modes import Runnable, variant
+from airflow_sqlx.planning.plan import Cause, Mode, Phase, Plan
 from airflow_sqlx.planning.probe import Probe, probe_of
 from airflow_sqlx.planning.repeats import is_repeatable_rebuild
 from airflow_sqlx.planning.resuming import Progress, remainder
@@ -33,15 +37,30 @@ class Lookups(Protocol):
         """Return the query's columns: None if the probe may not run, or is not essential and BigQuery refuses it."""
 
 
+class Precautions(Struct, frozen=True):
+    """What a table's history calls for before its rows change."""
+
+    load: Load
+    # Set for an incremental write that may repeat earlier work.
+    repeat: Repeat | None = None
+    # Set for a backfill's rebuild that may drop dates.
+    at_risk: DatesAtRisk | None = None
+
+
 def plan_action(
-    action: Runnable, state: TableState | None, lookups: Lookups, *, refresh: bool, progress: Progress | None = None
+    action: Runnable,
+    state: TableState | None,
+    lookups: Lookups,
+    cause: Cause,
+    *,
+    progress: Progress | None = None,
+    precautions: Precautions | None = None,
 ) -> Plan:
     """Return the action's plan.
 
     `progress` is what earlier tries of this run committed before they failed. `can_resume` must hold for it.
     """
     check_metadata(action)
-    cause = choose_mode(action, state, refresh=refresh)
     if isinstance(action, Assertion):
         return _plan_assertion(action, lookups)
     if progress and (rest := _resumed_plan(action, progress, cause.mode)):
@@ -49,7 +68,7 @@ def plan_action(
     if isinstance(action, Operation):
         sql, steps = assemble(Splitter().split(action.statements), None, [])
         return Plan(cause=cause, sql=sql, steps=steps)
-    return _plan_table(action, state, lookups, cause, progress)
+    return _plan_table(action, state, lookups, cause, progress, precautions)
 
 
 def can_resume(action: Runnable, progress: Progress, mode: Mode) -> bool:
@@ -95,7 +114,12 @@ def _may_start_again(action: Runnable, progress: Progress, mode: Mode) -> bool:
 
 
 def _plan_table(
-    table: Table, state: TableState | None, lookups: Lookups, cause: Cause, progress: Progress | None
+    table: Table,
+    state: TableState | None,
+    lookups: Lookups,
+    cause: Cause,
+    progress: Progress | None,
+    precautions: Precautions | None,
 ) -> Plan:
     parts = parts_of(variant(table, cause.mode))
     plan = Plan(cause=cause, probe_sql=probe_of(parts).sql)
@@ -103,22 +127,45 @@ def _plan_table(
     if cause.mode is Mode.INCREMENTAL and table.incremental and state:
         given = _query_columns(table.incremental, state, probe, lookups)
         fitting = fit(table.incremental, state, new_rows(table.incremental, parts.query.text), given)
-        write = write_incrementally(table, table.incremental, state, fitting)
+        careful = None
+        if precautions and precautions.repeat:
+            careful = write_missing_rows(table, state, parts, fitting, precautions.load, precautions.repeat)
+        write = careful or write_incrementally(table, table.incremental, state, fitting)
         notes = (*fitting.notes, *table_layout.describe_differences(table.storage, state))
         plan = replace(plan, schema=fitting.schema, notes=notes)
-    elif state and (controls := _controls_at_risk(table, state, parts, lookups)):
-        write = governance.refill(table, state, parts.query.text, lookups.columns(probe), controls)
-        plan = replace(plan, notes=(f"its rows are replaced in place, to keep {', '.join(controls)}",))
-    elif progress and progress.swapping:
-        write = building.swap(table, "TABLE", parts.query.text)
+    elif state and precautions and precautions.at_risk:
+        columns = lookups.columns(probe, essential=False)
+        check = stop_if_dates_are_lost(table, state, parts, columns, precautions.load, precautions.at_risk)
+        write, notes = _build(table, state, lookups, parts, probe, progress, f"SELECT * FROM {REBUILT_ROWS}")
+        leading = [(Phase.PREPARE, f"CREATE TEMP TABLE {REBUILT_ROWS} AS\n{parts.query.text}"), (Phase.CHECK, check)]
+        write, plan = write.after(leading, tidy=(f"DROP TABLE {REBUILT_ROWS}",)), replace(plan, notes=notes)
     else:
-        write = building.build(table, state, parts)
+        write, notes = _build(table, state, lookups, parts, probe, progress, parts.query.text)
+        plan = replace(plan, notes=notes)
     before = parts.before
     if progress and not (progress.written or progress.swapping or progress.repeatable):
         before = _without_done(parts, progress) or []
         plan = replace(plan, resumes=True, notes=(_RESUMED, *plan.notes))
     sql, steps = assemble(before, write, parts.after)
     return replace(plan, sql=sql, steps=steps)
+
+
+def _build(
+    table: Table,
+    state: TableState | None,
+    lookups: Lookups,
+    parts: Parts,
+    probe: Probe,
+    progress: Progress | None,
+    query: str,
+) -> tuple[Write, tuple[str, ...]]:
+    """Return the statements that make the table from `query`, and notes for the user."""
+    if state and (controls := _controls_at_risk(table, state, parts, lookups)):
+        write = governance.refill(table, state, query, lookups.columns(probe), controls)
+        return write, (f"its rows are replaced in place, to keep {', '.join(controls)}",)
+    if progress and progress.swapping:
+        return building.swap(table, "TABLE", query), ()
+    return building.build(table, state, parts, query), ()
 
 
 def _without_done(parts: Parts, progress: Progress) -> list[Statement] | None:

@@ -1,26 +1,69 @@
 """Decides whether SQL is idempotent: whether running it twice leaves the same state. When unsure, the answer is no."""
 
-from airflow_sqlx.graph.model import Action, Assertion, Table, Target
+from msgspec.structs import replace
+
+from airflow_sqlx.graph.model import Action, Assertion, Script, Sql, Table, Target
 from airflow_sqlx.planning.script import Parts, parts_of
-from airflow_sqlx.sql.statements import Command, Effect, Splitter, Statement
-from airflow_sqlx.sql.tokens import mentions
+from airflow_sqlx.sql.statements import Command, Effect, Statement
+from airflow_sqlx.sql.tokens import mentions, tokenize
 
 _CODE_OBJECTS = {"VIEW", "FUNCTION", "PROCEDURE"}
 _READING_KEYWORDS = {"SELECT", "CLONE", "COPY", "|"}
 
 
-def is_blind_append(action: Action) -> bool:
-    """Return whether an incremental table appends without reading its own rows, so that a rerun duplicates them."""
-    if not isinstance(action, Table) or action.incremental is None or action.incremental.strategy != "append":
-        return False
-    script = action.incremental.script
-    if mentions(f"{script.query}\n{action.incremental.where}", action.target):
-        return False
-    return not any(
-        mentions(statement.text, action.target, in_strings=_may_build_sql(statement))
-        for statement in Splitter().split(script.pre_operations + script.post_operations)
-        if not _only_metadata(statement)
+def reads_itself(parts: Parts, target: Target) -> bool:
+    """Return whether the new rows depend on the table's own, through the query, a variable or a temporary table."""
+    readers = (statement for statement in parts.before if Effect.LOCAL in statement.effects)
+    return any(
+        mentions(statement.text, target, in_strings=_may_build_sql(statement)) for statement in (*readers, parts.query)
     )
+
+
+def may_load_again(table: Table) -> bool:
+    """Return whether a write that compares its rows can be sent twice without changing anything the second time."""
+    if table.incremental is None:
+        return False
+    parts = parts_of(table.incremental.script)
+    own_rows = reads_itself(parts, table.target) or mentions(str(table.incremental.where), table.target)
+    return not own_rows and is_repeatable([*parts.before, parts.query, *parts.after])
+
+
+def builds_one_date(table: Table) -> bool:
+    """Return whether a build runs the same query as an incremental write, and so loads the same rows."""
+    if table.incremental is None or tokenize(str(table.incremental.where)):
+        return False
+    build, write = (
+        [
+            [token.text for token in statement.tokens]
+            for statement in (*parts.before, parts.query)
+            if not statement.persists
+        ]
+        for parts in (parts_of(table.script), parts_of(table.incremental.script))
+    )
+    return build == write
+
+
+def after_own_build(table: Table) -> Table:
+    """Return the table without the pre- and post-operations that its build has just run."""
+    assert table.incremental is not None
+    build, write = parts_of(table.script), parts_of(table.incremental.script)
+
+    def still_due(statements: list[Statement]) -> tuple[Sql, ...]:
+        done = [
+            each
+            for each in (*build.before, *build.after)
+            if each.persists and not _only_deletes_from(each, table.target)
+        ]
+        return tuple(Sql(each.text) for each in statements if not any(map(each.same_as, done)))
+
+    script = Script(
+        query=Sql(write.query.text), pre_operations=still_due(write.before), post_operations=still_due(write.after)
+    )
+    return replace(table, incremental=replace(table.incremental, script=script))
+
+
+def _only_deletes_from(statement: Statement, target: Target) -> bool:
+    return all(command.starts("DELETE") and command.is_on(target) for command in statement.commands)
 
 
 def is_harmless_to_repeat(action: Action) -> bool:

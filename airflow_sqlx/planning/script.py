@@ -1,6 +1,7 @@
 """Joins the user's statements and ours into the one script that a job runs."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from airflow_sqlx.graph.model import Script
 from airflow_sqlx.planning.plan import Phase, PlanError, Step
@@ -24,11 +25,16 @@ class Write(Struct, frozen=True):
 
     statement: str = ""
     prepare: tuple[str, ...] = ()
-    check: tuple[str, ...] = ()
     publish: tuple[str, ...] = ()
     tidy: tuple[str, ...] = ()
     # Whether everything before `tidy` may stand in a transaction.
     transactional: bool = False
+    # Steps that come before all of these.
+    leading: tuple[tuple[Phase, str], ...] = ()
+
+    def after(self, leading: list[tuple[Phase, str]], *, tidy: tuple[str, ...]) -> "Write":
+        """Return the write with more steps at its start and at its end."""
+        return replace(self, leading=(*leading, *self.leading), tidy=(*self.tidy, *tidy))
 
 
 def parts_of(script: Script) -> Parts:
@@ -65,13 +71,11 @@ def _add_write(script: "_ScriptBuilder", write: Write, *, commit: bool) -> None:
     phases = {
         Phase.PREPARE: write.prepare,
         Phase.WRITE: (write.statement,) if write.statement else (),
-        Phase.CHECK: write.check,
         Phase.PUBLISH: write.publish,
         Phase.TIDY: ("COMMIT TRANSACTION", *write.tidy) if commit else write.tidy,
     }
-    for phase, texts in phases.items():
-        for text in texts:
-            script.add(phase, text, declares=text.startswith("DECLARE"))
+    for phase, text in (*write.leading, *((phase, text) for phase, texts in phases.items() for text in texts)):
+        script.add(phase, text, declares=text.startswith("DECLARE"))
 
 
 def _transaction_start(before: list[Statement]) -> int | None:
@@ -105,8 +109,8 @@ class _ScriptBuilder:
             self._scopes += 1
             self._append(_OPEN_SCOPE)
         self._may_declare = declares
-        # Steps must fit in a job's label, so only those that can change the table are listed one by one.
-        if phase in (Phase.CHECK, Phase.PUBLISH) or not self.steps or self.steps[-1].phase is not phase:
+        # Steps must fit in a job's label, so only a drop and a rename are listed one by one.
+        if phase is Phase.PUBLISH or not self.steps or self.steps[-1].phase is not phase:
             self.steps.append(Step(phase, self._line))
         self._append(closed(text) + ";")
 

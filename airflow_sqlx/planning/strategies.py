@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from airflow_sqlx.graph.model import Incremental, Table, Target
 from airflow_sqlx.planning import table_layout
-from airflow_sqlx.planning.columns import Fitting
+from airflow_sqlx.planning.columns import Fields, Fitting
 from airflow_sqlx.planning.plan import PlanError
 from airflow_sqlx.planning.rendering import render
 from airflow_sqlx.planning.script import Write
@@ -33,9 +33,37 @@ def write_incrementally(table: Table, incremental: Incremental, state: TableStat
         write = _merge(table.target, incremental, state, fit)
     else:
         write = _overwrite_partitions(table, incremental, state, fit)
+    return _with_dropped_columns(write, table.target, state, fit)
+
+
+def replace_dates(table: Table, state: TableState, fit: Fitting, by: Fields) -> Write:
+    """Return a write that replaces the rows whose values in the columns `by` are among the new rows'."""
+    prepare, conditions = _among_new_rows([quote_name(field.name) for field in by])
+    if len(by) > 1:
+        # The lists of each column prune partitions, but allow combinations that no new row has.
+        texts = ", ".join(f"CAST({quote_name(field.name)} AS {field.type}) AS c{n}" for n, field in enumerate(by))
+        combination = f"TO_JSON_STRING(STRUCT({texts}))"
+        prepare.append(f"DECLARE sqlx_combinations DEFAULT (ARRAY(SELECT DISTINCT {combination} FROM {NEW_ROWS}))")
+        conditions.append(f"{combination} IN UNNEST(sqlx_combinations)")
+    statement = overwrite(table.target, NEW_ROWS, fit.columns, conditions + table_layout.every_partition(state))
+    write = Write(statement, prepare=(stage_new_rows(fit.query), *prepare), tidy=(f"DROP TABLE {NEW_ROWS}",))
+    return _with_dropped_columns(write, table.target, state, fit)
+
+
+def rows_out_of_reach(incremental: Incremental, state: TableState) -> list[str] | None:
+    """Return the conditions on the table's rows that a write adds to and never replaces, or None if there are none."""
+    if incremental.strategy == "append":
+        return []
+    limits = [limit for limit in _own_limits(incremental, state) if "DATAFORM_SOURCE" not in limit.upper()]
+    keys = incremental.unique_key if incremental.strategy == "merge" else ()
+    reach = [*(f"{_DESTINATION}{quote_path(key)} IS NOT NULL" for key in keys), *limits]
+    return [f"NOT IFNULL({' AND '.join(reach)}, FALSE)"] if reach else None
+
+
+def _with_dropped_columns(write: Write, target: Target, state: TableState, fit: Fitting) -> Write:
     # Columns go last, so that a write that fails has cost nothing.
     drops = ", ".join(f"DROP COLUMN IF EXISTS {quote_name(column)}" for column in fit.dropped)
-    tidy = (f"ALTER TABLE {quote_name(table.target)} {drops}",) if drops else ()
+    tidy = (f"ALTER TABLE {quote_name(target)} {drops}",) if drops else ()
     iceberg = state.biglake_configuration is not None
     return replace(write, tidy=tidy + write.tidy, transactional=not iceberg)
 
@@ -65,24 +93,35 @@ def _overwrite_partitions(table: Table, incremental: Incremental, state: TableSt
         actual := table_layout.partition_expression(state)
     ):
         expressions.append(actual)
-    prepare, conditions = [stage_new_rows(fit.query)], []
-    for number, partition in enumerate(expressions, start=1):
+    prepare, conditions = _among_new_rows(expressions)
+    statement = overwrite(table.target, NEW_ROWS, fit.columns, conditions + _limits(incremental, state))
+    return Write(statement, prepare=(stage_new_rows(fit.query), *prepare), tidy=(f"DROP TABLE {NEW_ROWS}",))
+
+
+def _among_new_rows(expressions: list[str]) -> tuple[list[str], list[str]]:
+    """Return variables with the new rows' values of each expression, and the conditions that a row has one of them."""
+    prepare, conditions = [], []
+    for number, value in enumerate(expressions, start=1):
         # BigQuery prunes partitions by a variable, but not by a subquery.
         found, null_found = f"sqlx_partitions_{number}", f"sqlx_null_partition_{number}"
-        distinct = f"SELECT DISTINCT {partition} FROM {NEW_ROWS} WHERE {partition} IS NOT NULL"
+        distinct = f"SELECT DISTINCT {value} FROM {NEW_ROWS} WHERE {value} IS NOT NULL"
         prepare.append(f"DECLARE {found} DEFAULT (ARRAY({distinct}))")
-        prepare.append(f"DECLARE {null_found} DEFAULT (EXISTS(SELECT 1 FROM {NEW_ROWS} WHERE {partition} IS NULL))")
-        conditions.append(f"({partition} IN UNNEST({found}) OR ({null_found} AND {partition} IS NULL))")
-    statement = overwrite(table.target, NEW_ROWS, fit.columns, conditions + _limits(incremental, state))
-    return Write(statement, prepare=tuple(prepare), tidy=(f"DROP TABLE {NEW_ROWS}",))
+        prepare.append(f"DECLARE {null_found} DEFAULT (EXISTS(SELECT 1 FROM {NEW_ROWS} WHERE {value} IS NULL))")
+        conditions.append(f"({value} IN UNNEST({found}) OR ({null_found} AND {value} IS NULL))")
+    return prepare, conditions
 
 
 def _limits(incremental: Incremental, state: TableState) -> list[str]:
     """Return the conditions on the rows of the table that a merge may touch."""
+    filtered = tokenize(incremental.update_partition_filter)
+    return ([] if filtered else table_layout.every_partition(state, _DESTINATION)) + _own_limits(incremental, state)
+
+
+def _own_limits(incremental: Incremental, state: TableState) -> list[str]:
     limits = [enclose(predicate) for predicate in incremental.predicates if tokenize(predicate)]
     if tokenize(incremental.update_partition_filter):
         return [enclose(_of_destination(incremental.update_partition_filter, state)), *limits]
-    return table_layout.every_partition(state, _DESTINATION) + limits
+    return limits
 
 
 def _of_destination(condition: str, state: TableState) -> str:

@@ -5,7 +5,6 @@ from urllib.parse import quote
 
 from airflow.providers.common.compat.sdk import AirflowPlugin
 
-from airflow_sqlx.provider.compat import listener
 from airflow_sqlx.provider.dags.manifest import DAG_TAG, ERRORS_TAG
 
 _ICON = (
@@ -37,10 +36,9 @@ class _LazyPage:
 
 
 class SqlxPlugin(AirflowPlugin):
-    """Registers the SQLX tabs, the app that serves them, and the listener."""
+    """Registers the SQLX tabs, and the app that serves them."""
 
     name = "sqlx"
-    listeners = [listener]
     external_views: list[Any] = [
         _tab("SQLX", "dag", "dag={DAG_ID}", [DAG_TAG, ERRORS_TAG]),
         _tab("SQLX Report", "dag_run", "dag={DAG_ID}&run={RUN_ID}", [DAG_TAG]),

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from airflow_sqlx.config.dag_options import ProjectOptions
 from airflow_sqlx.errors import SqlxError
-from airflow_sqlx.graph.model import Action
 from airflow_sqlx.graph.selection import Step
+from airflow_sqlx.runs.run_plan import PlannedRun
 from airflow_sqlx.warehouse.errors import ActionFailed, AssertionFailed
 from airflow_sqlx.warehouse.job_options import RunIdentity
 from airflow_sqlx.warehouse.report import Report
@@ -48,8 +48,7 @@ class Runner:
     """Runs any action of one run in this process, with retries. Threads may share it."""
 
     warehouse: "Warehouse"
-    options: ProjectOptions
-    actions: dict[str, Action]
+    run: PlannedRun
     steps: dict[str, Step]
     identity: RunIdentity
     should_stop: Callable[[], bool]
@@ -64,7 +63,7 @@ class Runner:
         try:
             return Result(action_id, "succeeded", report=self._with_retries(action_id))
         except SqlxError as error:
-            result = Result.of_error(action_id, error, self.options)
+            result = Result.of_error(action_id, error, self.run.project.options)
             cancelled = self.should_stop() and not isinstance(error, AssertionFailed)
             return replace(result, status="cancelled") if cancelled else result
         finally:
@@ -80,8 +79,9 @@ class Runner:
         return self._once(action_id)
 
     def _once(self, action_id: str) -> Report:
-        action, refresh = self.actions[action_id], self.steps[action_id].refresh
+        action = self.run.compiled.actions[action_id]
+        load = self.run.load(action_id, refresh=self.steps[action_id].refresh)
         if self.dry_run:
-            return self.warehouse.validate(action, refresh=refresh)
+            return self.warehouse.validate(action, load)
         # No success marker is sent, so that the same run id again repeats no write.
-        return self.warehouse.run(action, replace(self.identity, task_id=action_id), refresh=refresh)
+        return self.warehouse.run(action, replace(self.identity, task_id=action_id), load)

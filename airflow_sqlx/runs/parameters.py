@@ -17,6 +17,7 @@ VarRules = Mapping[str, VarType | VarPattern]
 class RunParameters(Selection, frozen=True, kw_only=True):
     """What a user can ask of one run: in the trigger form, a conf, the SQLX tab or the command line."""
 
+    drop_other_dates: bool = False
     vars: dict[str, Any] = {}
     dry_run: bool = False
 

@@ -4,15 +4,16 @@ from collections.abc import Callable, Collection, Mapping
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
 from airflow_sqlx.compiler.api import compile_project
 from airflow_sqlx.config.airflow_yaml import DagEntry
+from airflow_sqlx.config.dag_options import ReplaceBy
 from airflow_sqlx.config.provider_settings import Settings
 from airflow_sqlx.config.variables import parse_time_vars
-from airflow_sqlx.graph.model import Action, Graph
+from airflow_sqlx.graph.model import Action, Graph, Table
 from airflow_sqlx.graph.outline import Outline, actions_by_id, outline_of, restrict, with_assertion_policy
 from airflow_sqlx.graph.selection import Scope, SelectionError, select
 
@@ -42,6 +43,22 @@ class CompiledProject:
         outline = with_assertion_policy(self.whole_outline, options.assertions)
         return restrict(outline, self._select("select", outline, options.select)) if options.select else outline
 
+    @cached_property
+    def reloads(self) -> dict[str, Literal["append"] | ReplaceBy]:
+        """The `reloads` option by action id."""
+        reloads: dict[str, Literal["append"] | ReplaceBy] = {}
+        for name, setting in self._entry.options.reloads.items():
+            found = self.find("reloads", Scope(actions=(name,)))
+            appends = [key for key in found if _appends(self.actions[key])]
+            if not appends:
+                raise self._entry.error("reloads", f"{name!r} is no incremental table that appends.")
+            reloads |= dict.fromkeys(appends, setting)
+        return reloads
+
+    def check_options(self) -> None:
+        """Raise CompileError for an option that names an action wrongly."""
+        _ = self.reloads
+
     def find(self, key: str, scope: Scope) -> Collection[str]:
         """Return the ids of the actions that the option `key` names, including those left to another DAG."""
         return self._select(key, self.whole_outline, scope)
@@ -51,6 +68,10 @@ class CompiledProject:
             return select(outline, scope)
         except SelectionError as error:
             raise self._entry.error(key, error) from None
+
+
+def _appends(action: Action) -> bool:
+    return isinstance(action, Table) and action.incremental is not None and action.incremental.strategy == "append"
 
 
 class Project:
@@ -87,6 +108,11 @@ class Project:
         today = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
         return self.compile(self._parse_time_vars, today, self._parse_seconds)
 
+    @property
+    def varying_vars(self) -> set[str]:
+        """The vars in which runs for one date may differ: those that a run may set, or that only this DAG has."""
+        return {*self.options.run_vars, *self.entry.own_vars}
+
     def variables(self, given: Mapping[str, str], render: Render | None = None) -> dict[str, str]:
         """Return the options' vars, rendered or else as for parsing, under the `given` ones. Those are not rendered."""
         templates = {name: value for name, value in self.options.vars.items() if name not in given}
@@ -94,7 +120,8 @@ class Project:
 
     def for_run(self, variables: dict[str, str], clock: datetime) -> CompiledProject:
         """Return the project compiled for a run. That is `parsed`, if the run would change nothing."""
-        if variables == self._parse_time_vars and not self.parsed.graph.reads_clock:
+        parsed = self.parsed.graph
+        if variables in (self._parse_time_vars, parsed.settings.vars) and not parsed.reads_clock:
             return self.parsed
         return self.compile(variables, clock)
 

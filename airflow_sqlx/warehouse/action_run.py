@@ -7,23 +7,27 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from airflow_sqlx.graph.model import Assertion, Operation, Table
-from airflow_sqlx.planning.building import staging_target
+from airflow_sqlx.planning.building import rename_staging, staging_target
+from airflow_sqlx.planning.history import Overlap, Repeat, dates_at_risk
+from airflow_sqlx.planning.load import Load
 from airflow_sqlx.planning.metadata import metadata_patch, schema_patch
-from airflow_sqlx.planning.modes import Runnable, choose_mode
-from airflow_sqlx.planning.plan import Cause, Mode, Phase, Plan
-from airflow_sqlx.planning.planner import can_resume, plan_action
-from airflow_sqlx.planning.repeats import is_blind_append, is_harmless_to_repeat
+from airflow_sqlx.planning.modes import Runnable, choose_mode, variant
+from airflow_sqlx.planning.plan import Cause, Mode, Phase, Plan, read_stop_message
+from airflow_sqlx.planning.planner import Precautions, can_resume, plan_action
+from airflow_sqlx.planning.repeats import after_own_build, builds_one_date, is_harmless_to_repeat, may_load_again
 from airflow_sqlx.planning.resuming import Progress
-from airflow_sqlx.warehouse import job_errors
+from airflow_sqlx.planning.script import parts_of
+from airflow_sqlx.warehouse import job_errors, job_labels
 from airflow_sqlx.warehouse.errors import ActionFailed, AssertionFailed, JobRunning
-from airflow_sqlx.warehouse.job_labels import read_backfill_id, read_plan
+from airflow_sqlx.warehouse.job_labels import read_plan
 from airflow_sqlx.warehouse.job_options import RunIdentity
 from airflow_sqlx.warehouse.job_resource import Job, JobError
 from airflow_sqlx.warehouse.jobs import Jobs
-from airflow_sqlx.warehouse.ledger import JobLedger
+from airflow_sqlx.warehouse.ledger import JobLedger, RowCounts
 from airflow_sqlx.warehouse.lookups import SqlRefused, WarehouseLookups
 from airflow_sqlx.warehouse.report import JobReference, Report
 from airflow_sqlx.warehouse.rest import ApiError
+from airflow_sqlx.warehouse.table_history import DatedTables, TableHistory
 from airflow_sqlx.warehouse.tables import Tables, TargetTable
 
 log = logging.getLogger(__name__)
@@ -31,14 +35,16 @@ log = logging.getLogger(__name__)
 # How many jobs one try sends while they fail for a transient reason.
 _JOBS_PER_TRY = 3
 _TAKEN = "an earlier try's job has done this, so its result is taken"
-_ALREADY_APPENDED = "nothing is sent: this run has already written its rows, and appending again would duplicate them"
+_WRITTEN_BEFORE_UPGRADE = "nothing is sent: this run has written its rows, and its inputs no longer say their date"
+# How often a try plans again because the table's metadata changed under it.
+_MOST_CONFLICTS = 5
 
 
 class TryOptions(Struct, frozen=True, kw_only=True):
     """The arguments of `Warehouse.run`."""
 
     identity: RunIdentity
-    refresh: bool
+    load: Load
     on_plan: Callable[[Plan], None] | None
     wait: bool
     waited_for: JobReference | None
@@ -50,6 +56,9 @@ class ActionRun:
     A try may be the first, a retry, a clear, or the return from a deferral, and it starts the same way in each case: it
     reads the task's earlier jobs from the ledger and looks the table up. Then it takes the result of a job that has
     already done the work, sends the rest of a script that failed halfway, or plans and sends a whole script.
+
+    A build of a dated incremental table takes two jobs. The build may load every date, a window or nothing, so the
+    second job adds whatever it left out of the run's own date.
     """
 
     def __init__(self, action: Runnable, tables: Tables, jobs: Jobs, location: str, options: TryOptions) -> None:
@@ -59,17 +68,27 @@ class ActionRun:
         self._tables = tables
         self._jobs = jobs
         self._options = options
+        self._load = options.load
         self._table = TargetTable(action, tables, location)
         self._harmless = is_harmless_to_repeat(action)
         self._holds_rows = isinstance(action, Table) and action.type != "view"
         location = options.waited_for.location if options.waited_for else self._table.location
-        self._ledger = JobLedger(jobs, action, options.identity, location)
+        self._ledger = JobLedger(jobs, action, options.identity, options.load, location)
+        self._dated = DatedTables(tables, options.load)
+        self._history: TableHistory | None = None
+        if isinstance(action, Table) and action.incremental:
+            self._history = TableHistory(action, self._table, tables, self._ledger, options.load)
+        self._may_load_again = isinstance(action, Table) and may_load_again(action) and not options.load.always_append
+        self._adding_own_date = False
+        self._rebuilding_own_table = False
+        self._conflicts = 0
 
     def run(self) -> Report:
         """Run the action to its end, and return its report."""
         # Where a repeat is harmless, earlier jobs are read only if the first id turns out to be taken.
         if self._options.waited_for or not self._harmless:
             self._ledger.read()
+        self._publish_stranded_rebuild()
         report = self._finish_deferred()
         while report is None:
             report = self._take_earlier_result() or self._send_next_job()
@@ -77,22 +96,35 @@ class ActionRun:
 
     # What earlier tries left
 
-    @property
-    def _cause(self) -> Cause:
-        return choose_mode(self._action, self._table.state, refresh=self._options.refresh)
+    def _publish_stranded_rebuild(self) -> None:
+        """Finish another run's rebuild that stopped between dropping the old table and renaming the new one."""
+        if not self._history or self._table.state or self._table.lacks_dataset:
+            return
+        if self._ledger.last and read_plan(self._ledger.last).has(Phase.PUBLISH):
+            return
+        if (staged := self._tables.get(staging_target(self._action.target))) and staged.kind == "TABLE":
+            log.warning("%s is absent, and an unfinished rebuild holds its rows. Finishing that.", self._action.target)
+            sql = rename_staging(self._action.target)
+            if error := self._jobs.run(self._ledger.request(sql), staged.location).error:
+                raise SqlRefused(error, sql)
+            self._table.look_up()
 
     def _finish_deferred(self) -> Report | None:
         """Handle the end of the job that the task was deferred for. It is this try's own, and so is its failure."""
         last, waited_for = self._ledger.last, self._options.waited_for
         if not (last and waited_for and last.reference.id == waited_for.id):
             return None
-        self._announce(read_plan(last), waited_for)
+        plan = read_plan(last)
+        if plan.cause is Cause.OWN_DATE:
+            self._start_adding_own_date()
+        self._announce(plan, waited_for)
         job = self._wait()
         self._table.look_up()
-        return None if self._rebuild_overrides(job) else self._finish(job, read_plan(job))
+        return self._finish(job, plan)
 
     def _take_earlier_result(self) -> Report | None:
-        if (job := self._ledger.last) is None:
+        job = self._ledger.last
+        if job is None or (self._adding_own_date and read_plan(job).cause is not Cause.OWN_DATE):
             return None
         was_running = not job.done
         if was_running:
@@ -102,60 +134,109 @@ class ActionRun:
         self._table.look_up()
         if job.error:
             self._tidy(job)
-        if job.error or (self._harmless and not was_running) or not self._still_counts(job):
+        if (self._harmless and not was_running) or not self._still_counts(job):
             return None
         plan = replace(read_plan(job), notes=(_TAKEN,))
+        if plan.cause is Cause.OWN_DATE:
+            self._start_adding_own_date()
+        if job.error:
+            return None
         self._announce(plan, job.reference)
         return self._succeed(plan)
 
     def _still_counts(self, last: Job) -> bool:
         """Return whether this try goes on from the last job, and is not a clear or a new start."""
+        plan = read_plan(last)
         series = self._ledger.series() if isinstance(self._action, Table) else []
-        undone = any(self._undone(job) and self._ledger.wrote(job) for job in series)
-        return not (self._rebuild_overrides(last) or undone or self._ledger.has_success_marker(last))
-
-    def _rebuild_overrides(self, job: Job) -> bool:
-        """Return whether a rebuild is asked for, and the job was an incremental write or another backfill's."""
-        if self._cause.mode is not Mode.REBUILD:
+        if any(self._undone(job) and self._ledger.wrote(job) for job in series):
             return False
-        return read_plan(job).mode is Mode.INCREMENTAL or read_backfill_id(job) != self._options.identity.backfill_id
+        if self._harmless:
+            return not (job_labels.was_before_clear(last, self._load) or self._edited(last))
+        other_refresh = self._load.refresh and job_labels.was_for_other_refresh(last, self._ledger.build_key)
+        if other_refresh and self._cause.mode is Mode.REBUILD:
+            return False
+        # A build that stopped halfway has post-operations left that no incremental write would run.
+        unfinished_build = last.error is not None and plan.mode is not Mode.INCREMENTAL
+        if self._may_load_again and not unfinished_build and not job_labels.is_format_1(last):
+            return not (job_labels.was_before_clear(last, self._load) or self._edited(last))
+        return last.error is not None or not self._ledger.has_success_marker(last)
 
     def _undone(self, job: Job) -> bool:
         """Return whether the table has been dropped or rebuilt since the job's script ended."""
-        return self._table.state is None or self._table.state.creation_time > self._ledger.script_end(job)
+        state, ended = self._table.state, self._ledger.script_end(job)
+        return (
+            state is None or state.creation_time > ended or bool(self._history and self._history.rebuilt_since(ended))
+        )
+
+    def _edited(self, job: Job) -> bool:
+        return job_labels.was_for_other_query(job, self._query(read_plan(job).mode))
+
+    def _query(self, mode: Mode) -> str:
+        """Return the table's query as tokens, so that a new comment is no edit."""
+        if not isinstance(self._action, Table):
+            return ""
+        return " ".join(token.text for token in parts_of(variant(self._action, mode)).query.tokens)
 
     def _half_done(self) -> Progress | None:
         """Return what failed jobs have committed, if this try has to go on from it."""
         last = self._ledger.last
         progress = self._ledger.progress() if last and last.error else None
-        if last is None or progress is None or (progress.swapping and self._table.state):
+        if (
+            last is None
+            or progress is None
+            or (progress.swapping and self._table.state)
+            or not self._still_counts(last)
+        ):
             return None
-        return progress if self._still_counts(last) else None
+        if self._history and progress.written and self._edited(last):
+            self._start_again_with_new_query(progress, self._history)
+            return None
+        return progress
 
-    def _blind_append_made(self) -> Job | None:
-        """Return the job of this run whose rows an append would add a second time."""
-        if not self._ledger.jobs or self._cause.mode is not Mode.INCREMENTAL or not is_blind_append(self._action):
-            return None
-        standing = (job for job in reversed(self._ledger.jobs) if not self._undone(job))
-        return next((job for job in standing if self._ledger.wrote(job)), None)
+    def _start_again_with_new_query(self, progress: Progress, history: TableHistory) -> None:
+        """Have the edited query replace the rows that the old one wrote, or raise ActionFailed if it cannot."""
+        table = self._action
+        assert isinstance(table, Table)
+        assert table.incremental is not None
+        if progress.cause.mode is Mode.INCREMENTAL:
+            replaces_rows = table.incremental.strategy != "append" or bool(self._load.replace_by)
+        else:
+            replaces_rows = not table.protected and history.built_by_this_task_alone()
+            self._rebuilding_own_table = replaces_rows
+        if not (replaces_rows and progress.repeatable):
+            message = job_errors.describe_edit_after_write(progress)
+            raise ActionFailed(job_errors.about(table, message), report=self.report)
 
     # Sending
+
+    @property
+    def _cause(self) -> Cause:
+        if self._adding_own_date:
+            return Cause.OWN_DATE
+        cause = choose_mode(self._action, self._table.state, refresh=self._load.refresh or self._rebuilding_own_table)
+        if cause is Cause.FULL_REFRESH and self._history and not self._rebuilding_own_table:
+            return cause if self._history.refresh_is_due() else Cause.REFRESHED
+        return cause
+
+    def _start_adding_own_date(self) -> None:
+        if isinstance(self._action, Table) and not self._adding_own_date:
+            self._action, self._adding_own_date = after_own_build(self._action), True
 
     def _send_next_job(self) -> Report | None:
         """Plan, send and wait for one job. Return None if another round is needed."""
         progress = self._half_done()
-        if progress is None and (earlier := self._blind_append_made()):
-            self._apply_metadata()
-            return self._announce(Plan(cause=self._cause, notes=(_ALREADY_APPENDED,)), earlier.reference)
+        if self._history and not (progress and (progress.written or progress.swapping)):
+            if earlier := self._written_before_upgrade():
+                return self._announce(Plan(cause=Cause.PRESENT, notes=(_WRITTEN_BEFORE_UPGRADE,)), earlier.reference)
+            self._dated.check_inputs()
         plan = self._plan(progress)
         report = self._announce(plan, None)
         if not plan.sql:
             return self._succeed(plan) if plan.resumes else report
-        self._table.create_missing_dataset()
-        if plan.schema:
-            self._table.patch(schema_patch(plan.schema))
+        if not self._prepare_table(plan):
+            return None
         try:
-            job = self._ledger.send(plan)
+            job = self._ledger.send(plan, self._query(plan.mode))
         except ApiError as error:
             raise SqlRefused.if_about_sql(error, plan.sql) from error
         if job is None:
@@ -164,19 +245,58 @@ class ActionRun:
         self.report = replace(report, job=job.reference)
         return self._finish(self._wait(), plan)
 
+    def _written_before_upgrade(self) -> Job | None:
+        """Return the job with which release 0.1.0 wrote this run's rows, if its inputs cannot be checked."""
+        jobs = (job for job in self._ledger.jobs if job_labels.is_format_1(job) and not self._undone(job))
+        return next(filter(self._ledger.wrote, jobs), None) if self._dated.has_unlabelled_input() else None
+
     def _plan(self, progress: Progress | None) -> Plan:
         if self._stuck(progress):
             last = self._ledger.jobs[-1]
             self._announce(read_plan(last), last.reference)
             raise self._failure(f"job {last.reference} left the script half done.", progress, retryable=False)
+        cause, action, precautions = self._cause, self._labelled(), None
+        if self._history and cause.mode is Mode.INCREMENTAL:
+            own_build = Repeat(overlap=Overlap.OWN_BUILD) if self._adding_own_date else None
+            precautions = Precautions(self._load, repeat=own_build or self._history.repeat(self._undone))
+        elif self._history:
+            action = replace(action, labels=action.labels | self._history.labels_of_build())
+            if cause is Cause.FULL_REFRESH:
+                precautions = Precautions(
+                    self._load, at_risk=dates_at_risk(self._history.record(), self._load.backfill)
+                )
         lookups = WarehouseLookups(self._tables, self._jobs, self._table.location, self._ledger.request)
         try:
-            return plan_action(
-                self._action, self._table.state, lookups, refresh=self._options.refresh, progress=progress
-            )
+            return plan_action(action, self._table.state, lookups, cause, progress=progress, precautions=precautions)
         except SqlRefused as refusal:
-            self._announce(Plan(cause=self._cause, sql=refusal.sql), None)
+            self._announce(Plan(cause=cause, sql=refusal.sql), None)
             raise
+
+    def _labelled(self) -> Runnable:
+        """Return the action with the label of its date, if each run replaces it for its own."""
+        if isinstance(self._action, Table) and self._load.dated_outputs:
+            return replace(self._action, labels=self._action.labels | self._dated.label())
+        return self._action
+
+    def _prepare_table(self, plan: Plan) -> bool:
+        """Make the metadata changes that must come before the job. Return False if the plan is out of date."""
+        self._table.create_missing_dataset()
+        if isinstance(self._action, Operation):
+            self._dated.unlabel_outputs()
+        changes = schema_patch(plan.schema) if plan.schema else {}
+        if self._history and self._table.state and plan.commit_line:
+            self._history.drop_abandoned_staging()
+            changes["labels"] = self._table.state.labels | self._history.labels_before_write()
+        try:
+            self._table.patch(changes)
+        except ApiError as error:
+            self._conflicts += 1
+            if error.status != 412 or self._conflicts > _MOST_CONFLICTS:
+                raise
+            self._jobs.backoff.pause(self._conflicts)
+            self._table.look_up()
+            return False
+        return True
 
     def _wait(self) -> Job:
         job = self._ledger.jobs[-1]
@@ -186,7 +306,8 @@ class ActionRun:
 
     def _announce(self, plan: Plan, job: JobReference | None) -> Report:
         self.report = Report(target=self._action.target, mode=plan.mode, reason=plan.reason, sql=plan.sql, job=job)
-        log.info("%s: %s (%s)", self._action.target, plan.mode, plan.reason)
+        level = logging.WARNING if plan.cause is Cause.REFRESHED and self._load.backfill is None else logging.INFO
+        log.log(level, "%s: %s (%s)", self._action.target, plan.mode, plan.reason)
         if self._options.on_plan:
             self._options.on_plan(plan)
         return self.report
@@ -199,6 +320,8 @@ class ActionRun:
         self._table.look_up()
         self._tidy(job)
         progress = self._ledger.progress()
+        if own_words := read_stop_message(error.message):
+            raise self._failure(own_words, progress, retryable=False)
         if not self._stuck(progress) and self._prepare_another_job(error):
             return None
         failed_at = max((child.line for child in self._ledger.children(job) if child.error), default=0)
@@ -222,11 +345,11 @@ class ActionRun:
     def _tidy(self, failed: Job) -> None:
         """Drop a failed job's staging table, and give a table that it created its policy tags."""
         progress = self._ledger.progress()
-        holds_only_copy = progress is not None and progress.swapping and self._table.state is None
-        if read_plan(failed).has(Phase.PUBLISH) and not holds_only_copy:
+        # Where the table is absent, the staging table may hold the only copy of its rows.
+        if read_plan(failed).has(Phase.PUBLISH) and self._table.state:
             self._tables.delete(staging_target(self._action.target))
-        if progress and progress.written:
-            self._apply_metadata()
+        if progress and progress.written and not self._undone(failed):
+            self._apply_metadata(progress.cause.mode)
 
     def _stuck(self, progress: Progress | None) -> bool:
         return progress is not None and not can_resume(self._action, progress, self._cause.mode)
@@ -240,55 +363,82 @@ class ActionRun:
 
     # After a success
 
-    def _succeed(self, plan: Plan) -> Report:
+    def _succeed(self, plan: Plan) -> Report | None:
+        """Finish what follows a script that has run to its end. Return None if the run's own date is still to add."""
+        if isinstance(self._action, Operation):
+            self._dated.label_outputs()
         if self._needs_lookup(plan.mode):
             self._table.look_up()
-            self._apply_metadata()
-        series = self._ledger.series()
-        last, statistics = series[-1], [job.statistics for job in series]
-        report = Report(
-            target=self._action.target,
-            mode=plan.mode,
-            reason=plan.reason,
-            sql=last.sql,
-            wrote=True,
-            rows_written=self._rows_written(series, plan.mode),
-            bytes_billed=sum(each.query.total_bytes_billed for each in statistics),
-            seconds=sum(each.end_time - each.creation_time for each in statistics) / 1000,
-            job=last.reference,
-            success_marker=None if self._harmless else self._ledger.success_marker(last),
-        )
-        return self._check_assertion(report, last) if isinstance(self._action, Assertion) else report
+            self._apply_metadata(plan.mode)
+        if plan.mode is not Mode.INCREMENTAL and self._may_lack_own_date():
+            self._start_adding_own_date()
+            return None
+        report = self._report(plan)
+        if self._history and report.rows_written and not report.rows_found and plan.mode is Mode.INCREMENTAL:
+            self._history.record_nothing_found()
+        return self._check_assertion(report, self._ledger.jobs[-1]) if isinstance(self._action, Assertion) else report
 
-    def _apply_metadata(self) -> None:
+    def _may_lack_own_date(self) -> bool:
+        table = self._action
+        if not (isinstance(table, Table) and table.incremental and self._load.dated) or builds_one_date(table):
+            return False
+        # A merge that adds to the table's own values would count the date twice.
+        accumulates = table.incremental.strategy != "append" and not may_load_again(table)
+        is_empty = self._table.state is not None and self._table.state.num_rows == 0
+        return is_empty or not accumulates
+
+    def _apply_metadata(self, mode: Mode) -> None:
+        if self._history and mode is not Mode.INCREMENTAL:
+            self._history.record_build()
         if self._table.state:
-            self._table.patch(metadata_patch(self._action, self._table.state))
+            self._table.patch(metadata_patch(self._labelled(), self._table.state))
 
     def _needs_lookup(self, mode: Mode) -> bool:
         action, state = self._action, self._table.state
         if isinstance(action, Operation):
             return bool(action.description or action.labels or action.columns)
         if mode is Mode.INCREMENTAL:
-            return state is None or bool(metadata_patch(action, state))
+            return state is None or self._adding_own_date or bool(metadata_patch(action, state))
         # The DDL has set the description and the labels, but its job does not count the rows.
-        return self._holds_rows or bool(action.columns)
+        overrides_labels = isinstance(action, Table) and bool(
+            self._load.dated_outputs and action.storage.additional_options
+        )
+        return self._holds_rows or bool(action.columns) or overrides_labels
 
-    def _rows_written(self, series: list[Job], mode: Mode) -> int | None:
-        if mode in (Mode.INCREMENTAL, Mode.OPERATION):
-            counts = [count for job in series for count in self._changed_rows(job)]
-            return sum(counts) if counts else None
-        return self._table.state.num_rows if self._holds_rows and self._table.state else None
+    def _report(self, plan: Plan) -> Report:
+        series = self._ledger.series()
+        counts = self._counts(series) if plan.mode in (Mode.INCREMENTAL, Mode.OPERATION) else RowCounts()
+        marker = None if self._harmless or self._may_load_again else self._ledger.success_marker(series[-1])
+        shown, notes = series[-1], _count_notes(counts)
+        found = counts.deleted if self._load.replace_by else counts.found
+        if plan.cause is Cause.OWN_DATE:
+            shown = next(job for job in reversed(self._ledger.jobs) if read_plan(job).cause is not Cause.OWN_DATE)
+            series, plan, found = [shown, *series], read_plan(shown), None
+            notes = (
+                (f"the build left out this run's date, so {counts.written:,} more were written",)
+                if counts.written and counts.found is not None
+                else ()
+            )
+        built = self._holds_rows and plan.mode is not Mode.INCREMENTAL
+        statistics = [job.statistics for job in series]
+        return Report(
+            target=self._action.target,
+            mode=plan.mode,
+            reason="; ".join((plan.reason, *notes)),
+            sql=shown.sql,
+            wrote=built or not (counts.found and not counts.written),
+            rows_written=self._table.state.num_rows if built and self._table.state else counts.written,
+            rows_found=found,
+            bytes_billed=sum(each.query.total_bytes_billed for each in statistics),
+            seconds=sum(each.end_time - each.creation_time for each in statistics) / 1000,
+            job=shown.reference,
+            success_marker=marker,
+        )
 
-    def _changed_rows(self, job: Job) -> list[int]:
-        """Return the rows that a table's own write changed, or those of each statement of an operation."""
-        line = read_plan(job).commit_line
-        if self._holds_rows and line is None:
-            return []
-        statements = [job]
-        if job.statistics.num_child_jobs or job.error:
-            statements = [child for child in self._ledger.committed_statements(job) if line in (None, child.line)]
-        counts = (each.statistics.query.num_dml_affected_rows for each in statements)
-        return [count for count in counts if count is not None]
+    def _counts(self, series: list[Job]) -> RowCounts:
+        jobs = [job for job in series if not self._holds_rows or read_plan(job).commit_line]
+        counts = [each for each in map(self._ledger.row_counts, jobs) if each.written is not None]
+        return replace(counts[-1], written=sum(each.written or 0 for each in counts)) if counts else RowCounts()
 
     def _check_assertion(self, report: Report, job: Job) -> Report:
         count = int(self._jobs.results(job).rows[0].cells[0].value)
@@ -297,3 +447,9 @@ class ActionRun:
             verdict = f"the assertion returned {count:,} {'rows' if count > 1 else 'row'}. Query that view to see them."
             raise AssertionFailed(job_errors.about(self._action, verdict), report=report)
         return report
+
+
+def _count_notes(counts: RowCounts) -> tuple[str, ...]:
+    if counts.found:
+        return (f"rows already there: {counts.found:,}, added: {counts.written or 0:,}",)
+    return (f"rows replaced: {counts.deleted:,}",) if counts.deleted else ()

@@ -67,3 +67,12 @@ def describe_half_done(action: BaseAction, identity: RunIdentity, progress: Prog
         ways.append("rebuild the table in a new run with a full refresh")
     choices = "".join(f"\n  - {way}" for way in ways)
     return f"{committed}{obstacle} Nothing is sent again. To go on, do one of these:{choices}"
+
+
+def describe_edit_after_write(progress: Progress) -> str:
+    """Return the error for a query that was edited after a failed script had written the old one's rows."""
+    return (
+        f"its query has been edited since these statements committed:{progress.describe()}\n"
+        "Going on would keep the old query's rows, and starting again would repeat those statements. Either put the "
+        "old query back and clear the task, or undo them by hand and start a new run."
+    )

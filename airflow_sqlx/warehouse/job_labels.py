@@ -1,12 +1,11 @@
 """The ids and labels of our jobs. They are a stored format: later tries, and later releases, read them back."""
 
-import hashlib
 import re
 
-import msgspec
-
 from airflow_sqlx.graph.model import Target
-from airflow_sqlx.planning.plan import Cause, Phase, Plan, Step
+from airflow_sqlx.planning.load import Load
+from airflow_sqlx.planning.plan import Cause, Mode, Phase, Plan, Step
+from airflow_sqlx.planning.table_record import digest
 from airflow_sqlx.sql.tokens import lines
 from airflow_sqlx.warehouse.errors import ActionFailed
 from airflow_sqlx.warehouse.job_options import RunIdentity
@@ -22,6 +21,8 @@ _CAUSES = {
     "full_refresh": Cause.FULL_REFRESH,
     "present": Cause.PRESENT,
     "protected": Cause.PROTECTED,
+    "refreshed": Cause.REFRESHED,
+    "own_date": Cause.OWN_DATE,
     "operation": Cause.OPERATION,
     "assertion": Cause.ASSERTION,
 }
@@ -30,6 +31,7 @@ _PHASES = {
     "p": Phase.PREPARE,
     "w": Phase.WRITE,
     "c": Phase.CHECK,
+    "m": Phase.COMPARE,
     "u": Phase.PUBLISH,
     "t": Phase.TIDY,
     "a": Phase.AFTER,
@@ -40,13 +42,12 @@ _PHASE_LETTERS = {phase: letter for letter, phase in _PHASES.items()}
 
 def task_digest(identity: RunIdentity, target: Target) -> str:
     """Return the part of a job's id that is the same on every try of a task."""
-    key = (identity.dag_id, identity.run_id, identity.run_key, identity.task_id, target)
-    return hashlib.sha256(msgspec.json.encode(key)).hexdigest()[:32]
+    return digest(identity.dag_id, identity.run_id, identity.run_key, identity.task_id, target, length=32)
 
 
-def job_id(target: Target, digest: str, number: int) -> str:
+def job_id(target: Target, task: str, number: int) -> str:
     """Return the id of a task's job. A task's jobs are numbered from 0."""
-    return f"sqlx_{_as_label(target.name)}_{digest}_{number}"
+    return f"sqlx_{_as_label(target.name)}_{task}_{number}"
 
 
 def name_labels(identity: RunIdentity, target: Target) -> dict[str, str]:
@@ -55,17 +56,19 @@ def name_labels(identity: RunIdentity, target: Target) -> dict[str, str]:
     return {key: _as_label(name) for key, name in names.items()}
 
 
-def plan_labels(plan: Plan, identity: RunIdentity) -> dict[str, str]:
-    """Return the labels from which `read_plan` recovers the plan."""
+def plan_labels(plan: Plan, load: Load, build_key: str, query: str) -> dict[str, str]:
+    """Return the labels that tell later tries what a job was for. `query` is the user's own."""
     labels = {
         "sqlx_format": str(FORMAT),
         "sqlx_cause": _CAUSE_LABELS[plan.cause],
         "sqlx_steps": "".join(f"{_PHASE_LETTERS[step.phase]}{step.line}" for step in plan.steps),
+        "sqlx_clearing": load.clearing,
+        "sqlx_query": digest(query),
     }
     if plan.resumes:
         labels["sqlx_resumes"] = "true"
-    if identity.backfill_id is not None:
-        labels["sqlx_backfill"] = str(identity.backfill_id)
+    if load.refresh:
+        labels["sqlx_refresh"] = f"{load.request}_{build_key}"
     return labels
 
 
@@ -82,10 +85,31 @@ def read_plan(job: Job) -> Plan:
     return Plan(cause=_CAUSES[labels["sqlx_cause"]], sql=job.sql, steps=tuple(steps), resumes="sqlx_resumes" in labels)
 
 
-def read_backfill_id(job: Job) -> int | None:
-    """Return the id of the backfill that a job was sent in."""
-    label = job.configuration.labels.get("sqlx_backfill")
-    return int(label) if label else None
+def is_format_1(job: Job) -> bool:
+    """Return whether release 0.1.0 sent the job."""
+    return "sqlx_format" not in job.configuration.labels
+
+
+def was_before_clear(job: Job, load: Load) -> bool:
+    """Return whether the job's label shows that its task has been cleared since."""
+    return job.configuration.labels.get("sqlx_clearing", load.clearing) != load.clearing
+
+
+def was_for_other_query(job: Job, query: str) -> bool:
+    """Return whether the job's label shows that the user's query has been edited since."""
+    return job.configuration.labels.get("sqlx_query", digest(query)) != digest(query)
+
+
+def was_for_request(job: Job, load: Load) -> bool:
+    """Return whether the job was sent for a refresh with the same parameters."""
+    if is_format_1(job):
+        return read_plan(job).mode is not Mode.INCREMENTAL
+    return job.configuration.labels.get("sqlx_refresh", "").partition("_")[:2] == (load.request, "_")
+
+
+def was_for_other_refresh(job: Job, build_key: str) -> bool:
+    """Return whether the job was sent for no refresh, or for that of another backfill."""
+    return not is_format_1(job) and job.configuration.labels.get("sqlx_refresh", "").partition("_")[2] != build_key
 
 
 def _format_1_steps(label: str | None, sql: str) -> list[Step]:

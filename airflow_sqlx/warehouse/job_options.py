@@ -24,4 +24,3 @@ class RunIdentity(Struct, frozen=True, kw_only=True):
     # Tells a run from a deleted one that had the same id.
     run_key: str = ""
     task_id: str = ""
-    backfill_id: int | None = None

@@ -39,10 +39,15 @@ class _Configuration(Resource, frozen=True):
     query: _Query = _Query()
 
 
+class _DmlStatistics(Resource, frozen=True):
+    deleted_row_count: int = 0
+
+
 class _QueryStatistics(Resource, frozen=True):
     statement_type: str = ""
     total_bytes_billed: int = 0
     num_dml_affected_rows: int | None = None
+    dml_stats: _DmlStatistics = _DmlStatistics()
     schema: Schema = Schema()
 
 

@@ -89,10 +89,12 @@ class Jobs:
     def dry_run(self, request: Request, location: str) -> Job:
         return self._insert(JobReference(self.project, location, ""), self._configuration(request) | {"dryRun": True})
 
-    def wait(self, job: Job) -> Job:
-        """Return the job once it has ended, in success or failure."""
+    def wait(self, job: Job, *, own: bool = True) -> Job:
+        """Return the job once it has ended, in success or failure. Another run's job is never cancelled."""
         polls = 0
-        while not self._track(job).done:
+        while not (self._track(job) if own else job).done:
+            if self._cancelled and not own:
+                raise ActionFailed("Cancelled while waiting for another run's job.", retryable=True)
             # This returns when the job ends. Its errors may be the job's or the call's; the job itself says which.
             with suppress(ApiError):
                 url, location = _path(job.reference, "queries"), job.reference.location

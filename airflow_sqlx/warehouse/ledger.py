@@ -3,11 +3,14 @@
 from contextlib import suppress
 from itertools import islice, takewhile
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from airflow_sqlx.graph.model import BaseAction
-from airflow_sqlx.planning.plan import Plan
+from airflow_sqlx.planning.load import Load
+from airflow_sqlx.planning.plan import Phase, Plan
 from airflow_sqlx.planning.resuming import Progress, Trace, progress_of
+from airflow_sqlx.planning.table_record import digest
 from airflow_sqlx.warehouse import job_labels
 from airflow_sqlx.warehouse.errors import ActionFailed
 from airflow_sqlx.warehouse.job_labels import read_plan
@@ -15,10 +18,20 @@ from airflow_sqlx.warehouse.job_options import RunIdentity
 from airflow_sqlx.warehouse.job_resource import Job
 from airflow_sqlx.warehouse.jobs import JobIdTaken, Jobs, Request
 from airflow_sqlx.warehouse.report import JobReference, SuccessMarker
+from airflow_sqlx.warehouse.rest import ApiError
 
 _CHANGES_NOTHING = ("SELECT", "ASSERT", "BEGIN_TRANSACTION", "ROLLBACK_TRANSACTION")
 # BigQuery allows 64 on a job. The rest are left to the run's and ours.
 _MOST_ACTION_LABELS = 32
+
+
+class RowCounts(Struct, frozen=True):
+    """What a write did, as far as its job says."""
+
+    written: int | None = None
+    # New rows that the table already held.
+    found: int | None = None
+    deleted: int = 0
 
 
 class JobLedger:
@@ -26,14 +39,20 @@ class JobLedger:
 
     Workers share no disk, so the ledger is BigQuery's job history. A task's jobs are numbered from 0 under an id made
     from the run, the task and the target, and never from the SQL, because the retry of a create would be an insert.
-    BigQuery accepts each id once, so two tries cannot both send the same job. Once Airflow has recorded a success, an
-    empty job follows as a success marker, by which a later try tells a clear from a retry.
+    BigQuery accepts each id once, so two tries cannot both send the same job. Where a repeat could do harm, an
+    empty job follows as a success marker once Airflow has recorded the success. Only then does a clear run it again.
     """
 
-    def __init__(self, service: Jobs, action: BaseAction, identity: RunIdentity, location: str) -> None:
+    def __init__(self, service: Jobs, action: BaseAction, identity: RunIdentity, load: Load, location: str) -> None:
         self.jobs: list[Job] = []
         self.digest = job_labels.task_digest(identity, action.target)
+        # Names the run, or its backfill, in the record of a table that it builds.
+        self.build_key = (load.backfill and load.backfill.key) or digest(
+            identity.dag_id, identity.run_id, identity.run_key
+        )
         self._service = service
+        self._load = load
+        self._others: dict[str, Job | None] = {}
         self._action = action
         self._identity = identity
         self._location = location
@@ -48,9 +67,9 @@ class JobLedger:
         while job := self._service.find(self._next_reference()):
             self._append(job)
 
-    def send(self, plan: Plan) -> Job | None:
+    def send(self, plan: Plan, query: str) -> Job | None:
         """Send the plan as the next job. Return None if another try got in first, which makes the plan out of date."""
-        request = self.request(plan.sql).with_labels(job_labels.plan_labels(plan, self._identity))
+        request = self.request(plan.sql).with_labels(job_labels.plan_labels(plan, self._load, self.build_key, query))
         try:
             self._append(self._service.send(self._next_reference(), request))
         except JobIdTaken as taken:
@@ -69,6 +88,23 @@ class JobLedger:
         """Wait for the last job, the only one that can still be running, and return it."""
         self.jobs[-1] = self._service.wait(self.jobs[-1])
         return self.jobs[-1]
+
+    def find_other(self, task: str, number: int) -> Job | None:
+        """Return another task's job on the same table, or None if we cannot see it."""
+        job_id = job_labels.job_id(self._action.target, task, number)
+        if job_id not in self._others:
+            try:
+                self._others[job_id] = self._service.find(JobReference(self._service.project, self._location, job_id))
+            except ApiError as error:
+                # An account may read only its own jobs.
+                if error.reason != "accessDenied":
+                    raise
+                self._others[job_id] = None
+        return self._others[job_id]
+
+    def wait_for_other(self, job: Job) -> None:
+        """Wait for a job that `find_other` returned."""
+        self._others[job.reference.id] = self._service.wait(job, own=False)
 
     def success_marker(self, job: Job) -> SuccessMarker:
         """Return the marker to send once Airflow has recorded this job's success."""
@@ -117,6 +153,17 @@ class JobLedger:
             if child.statement_type not in _CHANGES_NOTHING and child.transaction in lasting
         ]
 
+    def row_counts(self, job: Job) -> RowCounts:
+        """Return the counts of a table's own write, or of all the statements of an operation."""
+        plan, statements = read_plan(job), [job]
+        if job.statistics.num_child_jobs or job.error:
+            statements = self.committed_statements(job)
+        writes = [each for each in statements if each is job or plan.commit_line in (None, each.line)]
+        compared = [each for each in statements if each is not job and plan.phase_at(each.line) is Phase.COMPARE]
+        deleted = sum(each.statistics.query.dml_stats.deleted_row_count for each in writes if plan.commit_line)
+        changed = _affected_rows(writes)
+        return RowCounts(changed and changed - deleted, _affected_rows(compared), deleted)
+
     def _trace(self, job: Job) -> Trace:
         children = self.children(job)
         committed = frozenset(child.line for child in self.committed_statements(job))
@@ -133,6 +180,11 @@ class JobLedger:
     def _next_reference(self) -> JobReference:
         job_id = job_labels.job_id(self._action.target, self.digest, len(self.jobs))
         return JobReference(self._service.project, self._location, job_id)
+
+
+def _affected_rows(statements: list[Job]) -> int | None:
+    counts = [count for each in statements if (count := each.statistics.query.num_dml_affected_rows) is not None]
+    return sum(counts) if counts else None
 
 
 def send_success_marker(service: Jobs, marker: SuccessMarker) -> None:

@@ -32,9 +32,11 @@ class Report(Struct, frozen=True, kw_only=True):
     mode: Mode
     reason: str
     sql: str = ""
-    # False where nothing changed: a disabled action, a dry run, an append that this run has already made.
+    # False where nothing changed: a disabled action, a dry run, a write whose rows were all there.
     wrote: bool = False
     rows_written: int | None = None
+    # Set where the write compared its rows with the table's: how many were already there, and were not added.
+    rows_found: int | None = None
     bytes_billed: int | None = None
     seconds: float = 0.0
     job: JobReference | None = None

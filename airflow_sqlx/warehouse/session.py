@@ -9,21 +9,24 @@ from typing import Any, cast
 from msgspec.structs import replace
 
 from airflow_sqlx.graph.model import Action, Assertion, Target
-from airflow_sqlx.planning.modes import Runnable, runnable
-from airflow_sqlx.planning.plan import Cause, Mode, Plan, PlanError
-from airflow_sqlx.planning.planner import plan_action
+from airflow_sqlx.planning.history import repeat_for
+from airflow_sqlx.planning.load import Load
+from airflow_sqlx.planning.modes import Runnable, choose_mode, runnable
+from airflow_sqlx.planning.plan import Cause, Plan, PlanError
+from airflow_sqlx.planning.planner import Precautions, plan_action
+from airflow_sqlx.planning.table_record import read_record
 from airflow_sqlx.warehouse import job_errors
 from airflow_sqlx.warehouse.account import Account
 from airflow_sqlx.warehouse.action_run import ActionRun, TryOptions
 from airflow_sqlx.warehouse.dry_run import dry_run
 from airflow_sqlx.warehouse.errors import ActionFailed
-from airflow_sqlx.warehouse.job_labels import read_backfill_id, read_plan
 from airflow_sqlx.warehouse.job_options import JobOptions, RunIdentity
 from airflow_sqlx.warehouse.jobs import JobIdTaken, Jobs, Request
-from airflow_sqlx.warehouse.ledger import JobLedger, send_success_marker
+from airflow_sqlx.warehouse.ledger import send_success_marker
 from airflow_sqlx.warehouse.lookups import SqlRefused, WarehouseLookups
 from airflow_sqlx.warehouse.report import JobReference, Report
 from airflow_sqlx.warehouse.rest import Api, ApiError, Backoff
+from airflow_sqlx.warehouse.shared_state import SharedStates
 from airflow_sqlx.warehouse.tables import Tables, TargetTable
 
 log = logging.getLogger(__name__)
@@ -44,19 +47,24 @@ class Warehouse:
         self._location = options.location or account.location
         self._tables = Tables(self.api)
         self._jobs = Jobs(self.api, options, account.project)
+        self.shared_states = SharedStates(self._tables, backoff, account.project, self._location)
 
     def close(self) -> None:
         self.api.session.close()
 
-    def plan(self, action: Action, *, refresh: bool) -> Plan:
+    def plan(self, action: Action, load: Load) -> Plan:
         """Return what a first try would send now. Nothing is written."""
         if action.disabled:
             return _DISABLED
         with self._explaining(action):
             resolved = self._resolve(action)
-            return self._preview(resolved, self._target_table(resolved), refresh=refresh)
+            table = self._target_table(resolved)
+            record = read_record(table.state.labels) if table.state else None
+            if record and record.pending:
+                record = record.with_date(record.pending.moment, record.pending.date_key)
+            return self._preview(resolved, table, load, Precautions(load, repeat=repeat_for(record, load)))
 
-    def validate(self, action: Action, *, refresh: bool) -> Report:
+    def validate(self, action: Action, load: Load) -> Report:
         """Have BigQuery check what a first try would send now. Nothing is written."""
         if action.disabled:
             return self._unwritten(action, _DISABLED)
@@ -64,7 +72,7 @@ class Warehouse:
         with self._explaining(action, lambda: report):
             resolved = self._resolve(action)
             table = self._target_table(resolved)
-            plan = self._preview(resolved, table, refresh=refresh)
+            plan = self._preview(resolved, table, load)
             report = self._unwritten(action, plan)
             return replace(report, reason=f"{plan.reason}; {dry_run(resolved, plan, table, self._jobs)}")
 
@@ -72,8 +80,8 @@ class Warehouse:
         self,
         action: Action,
         identity: RunIdentity,
+        load: Load,
         *,
-        refresh: bool,
         on_plan: Callable[[Plan], None] | None = None,
         wait: bool = True,
         waited_for: JobReference | None = None,
@@ -87,7 +95,9 @@ class Warehouse:
             if on_plan:
                 on_plan(_DISABLED)
             return self._unwritten(action, _DISABLED)
-        options = TryOptions(identity=identity, refresh=refresh, on_plan=on_plan, wait=wait, waited_for=waited_for)
+        options = TryOptions(
+            identity=identity, load=self._resolve_load(load), on_plan=on_plan, wait=wait, waited_for=waited_for
+        )
         action_run = None
         with self._explaining(action, lambda: action_run.report if action_run else None):
             resolved = self._resolve(action)
@@ -99,20 +109,6 @@ class Warehouse:
         if report.success_marker:
             with _calling(f"record the success of {report.target}"):
                 send_success_marker(self._jobs, report.success_marker)
-
-    def committed(self, action: Action, identity: RunIdentity) -> Mode | None:
-        """Return the mode in which the run wrote the table in its backfill. A build counts before an append."""
-        if action.disabled:
-            return None
-        with self._explaining(action):
-            resolved = self._resolve(action)
-            ledger = JobLedger(self._jobs, resolved, identity, self._target_table(resolved).location)
-            ledger.read()
-            if ledger.jobs:
-                ledger.wait()
-            jobs = [job for job in ledger.jobs if identity.backfill_id in (None, read_backfill_id(job))]
-            modes = [read_plan(job).mode for job in jobs if ledger.wrote(job)]
-        return min(modes, key=lambda mode: mode is Mode.INCREMENTAL, default=None)
 
     def remember(self, key: str, value: str) -> str:
         """Store a label's value under `key` in the job history, unless one is there. Return the one that is."""
@@ -154,10 +150,12 @@ class Warehouse:
         except GoogleAPIError as error:
             raise ActionFailed(f"Could not read the query's rows: {error}", retryable=True) from error
 
-    def _preview(self, action: Runnable, table: TargetTable, *, refresh: bool) -> Plan:
-        return plan_action(
-            action, table.state, WarehouseLookups(self._tables, self._jobs, table.location), refresh=refresh
-        )
+    def _preview(
+        self, action: Runnable, table: TargetTable, load: Load, precautions: Precautions | None = None
+    ) -> Plan:
+        lookups = WarehouseLookups(self._tables, self._jobs, table.location)
+        cause = choose_mode(action, table.state, refresh=load.refresh)
+        return plan_action(action, table.state, lookups, cause, precautions=precautions)
 
     def _target_table(self, action: Runnable) -> TargetTable:
         return TargetTable(action, self._tables, self._location)
@@ -168,6 +166,10 @@ class Warehouse:
         if isinstance(resolved, Assertion) and resolved.parent:
             return replace(resolved, parent=self._in_project(resolved.parent))
         return resolved
+
+    def _resolve_load(self, load: Load) -> Load:
+        inputs = {self._in_project(target): task for target, task in load.dated_inputs.items()}
+        return replace(load, dated_inputs=inputs, dated_outputs=tuple(map(self._in_project, load.dated_outputs)))
 
     def _in_project(self, target: Target) -> Target:
         return replace(target, project=target.project or self._account.project)

@@ -70,6 +70,16 @@ class Tables:
         """Change the table's metadata, provided that it is still as in `state`."""
         return self._api.call("PATCH", _path(target), TableState, body=changes, etag=state.etag)
 
+    def set_labels(self, target: Target, labels: dict[str, str], state: TableState) -> TableState:
+        """Add labels to the table, whatever else has changed since `state` was read."""
+        return self._api.call("PATCH", _path(target), TableState, body={"labels": state.labels | labels})
+
+    def create_empty(self, target: Target, description: str) -> TableState:
+        """Create a table with no columns. BigQuery answers 409 if it exists."""
+        reference = {"projectId": target.project, "datasetId": target.dataset, "tableId": target.name}
+        url = path("projects", target.project, "datasets", target.dataset, "tables")
+        return self._api.call("POST", url, TableState, body={"tableReference": reference, "description": description})
+
     def delete(self, target: Target) -> None:
         """Drop the table if it exists."""
         try:
@@ -133,6 +143,11 @@ class TargetTable:
         """Change the metadata of the table, if it exists and there are any changes."""
         if self.state and changes:
             self.state = self._tables.patch(self._target, self.state, changes)
+
+    def set_labels(self, labels: dict[str, str]) -> None:
+        """Add labels to the table, if it exists."""
+        if self.state:
+            self.state = self._tables.set_labels(self._target, labels, self.state)
 
 
 def _names_dataset(action: Runnable) -> bool:

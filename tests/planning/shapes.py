@@ -3,6 +3,7 @@
 import msgspec
 
 from airflow_sqlx.compiler.api import compile_project
+from airflow_sqlx.planning.modes import choose_mode
 from airflow_sqlx.planning.planner import plan_action
 from airflow_sqlx.planning.table_state import Schema, TableState
 from tests.support.projects import write_project
@@ -41,5 +42,7 @@ def action_of(folder, source):
     return next(action for action in actions_of(folder, source) if not getattr(action, "parent", None))
 
 
-def plan(action, table=None, *, refresh=False, **facts):
-    return plan_action(action, table, KnownFacts(table, **facts), refresh=refresh)
+def plan(action, table=None, *, refresh=False, precautions=None, **facts):
+    return plan_action(
+        action, table, KnownFacts(table, **facts), choose_mode(action, table, refresh=refresh), precautions=precautions
+    )

@@ -34,6 +34,7 @@ _KINDS = {
     ("GET", "queries/*"): "jobs.getQueryResults",
     ("POST", "datasets"): "datasets.insert",
     ("GET", "datasets/*"): "datasets.get",
+    ("POST", "datasets/*/tables"): "tables.insert",
     ("GET", "datasets/*/tables/*"): "tables.get",
     ("PATCH", "datasets/*/tables/*"): "tables.patch",
     ("DELETE", "datasets/*/tables/*"): "tables.delete",

@@ -1,11 +1,14 @@
 """Runs the actions of a small SQLX project as Airflow would, through the strict proxy."""
 
+import time
 import uuid
+from collections import Counter
 from functools import partial
 
 from msgspec.structs import replace
 
 from airflow_sqlx.compiler.api import compile_project
+from airflow_sqlx.planning.load import Load, RunDate
 from airflow_sqlx.warehouse.account import find_account
 from airflow_sqlx.warehouse.errors import ActionFailed
 from airflow_sqlx.warehouse.job_options import JobOptions, RunIdentity
@@ -25,6 +28,11 @@ def new_run(**fields):
     return RunIdentity(**{"dag_id": "Shop DAG", "run_id": f"manual__{uuid.uuid4()}", "task_id": "task"} | fields)
 
 
+def undated(**fields):
+    """The circumstances of a run of a project that has no date var."""
+    return Load(date=RunDate(moment=int(time.time())), **fields)
+
+
 class Project:
     """`{ds}` in any SQL stands for the test's own dataset. An action is named by its file."""
 
@@ -36,6 +44,7 @@ class Project:
         self._folder = folder
         self._actions = {}
         self._dies = None
+        self._clears = Counter()
 
     def define(self, **sources):
         files = {f"definitions/{name}.sqlx": self.placed(text) for name, text in sources.items()}
@@ -55,29 +64,42 @@ class Project:
         session.request = partial(self._send_unless_killed, session.request)
         return warehouse
 
-    def attempt(self, identity, name="t", *, refresh=False, **arguments):
+    def attempt(self, identity, name="t", *, refresh=False, load=None, **arguments):
         """One try of a task, in a new process, with no word to BigQuery of how it ended."""
         warehouse, cancels = self.warehouse(), self._dies == "cancelling"
         try:
-            return warehouse.run(self.action(name), identity, refresh=refresh, **arguments)
+            return warehouse.run(
+                self.action(name),
+                identity,
+                load or undated(refresh=refresh, clearing=str(self._clears[identity])),
+                **arguments,
+            )
         except Killed:
             if cancels:
                 warehouse.cancel()
             raise
 
-    def run(self, identity=None, name="t", *, refresh=False, retries=0):
+    def run(self, identity=None, name="t", *, refresh=False, retries=0, load=None):
         """A task: tried again where the worker died or the error is retryable, and acknowledged once it succeeds."""
         identity = identity or new_run()
         while True:
             try:
-                report = self.attempt(identity, name, refresh=refresh)
+                report = self.attempt(identity, name, refresh=refresh, load=load)
             except (Killed, ActionFailed) as error:
                 retries -= 1
                 if retries < 0 or not getattr(error, "retryable", True):
                     raise
             else:
-                self.warehouse().mark_success(report)
+                self.succeed(identity, report)
                 return report
+
+    def succeed(self, identity, report):
+        """Airflow records the success. Any later try of the task is a clear."""
+        self.warehouse().mark_success(report)
+        self.clear(identity)
+
+    def clear(self, identity):
+        self._clears[identity] += 1
 
     def die(self, when):
         """Kill the next try "before" it sends its job, or "after", or after and "cancelling" it as Airflow does."""

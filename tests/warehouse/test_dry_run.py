@@ -1,6 +1,7 @@
 import pytest
 
 from airflow_sqlx.warehouse.errors import ActionFailed
+from tests.warehouse.harness import undated
 
 SOURCES = {
     "up": 'config { type: "table", assertions: { nonNull: ["id"] } }\nSELECT 1 AS id',
@@ -10,7 +11,7 @@ SOURCES = {
 
 
 def validate(project, name):
-    return project.warehouse().validate(project.action(name), refresh=False)
+    return project.warehouse().validate(project.action(name), undated())
 
 
 @pytest.mark.parametrize("dataset_exists", [False, True])

@@ -12,7 +12,7 @@ import pytest
 from airflow_sqlx.warehouse.errors import ActionFailed, JobRunning
 from airflow_sqlx.warehouse.report import Report
 from tests.support.proxy import ALWAYS
-from tests.warehouse.harness import new_run
+from tests.warehouse.harness import new_run, undated
 
 TABLE = 'config { type: "table" }\nSELECT 1 AS id'
 APPEND = 'config { type: "incremental" }\nSELECT 1 AS id'
@@ -46,7 +46,7 @@ def test_options_and_labels_are_on_every_job(project, proxy):
 
 def test_an_actions_reservation_wins(project, proxy):
     project.define(t=TABLE.replace("}", ', reservation: "own" }'))
-    project.warehouse(reservation="shared").run(project.action(), new_run(), refresh=False)
+    project.warehouse(reservation="shared").run(project.action(), new_run(), undated())
     assert [call.configuration["reservation"] for call in proxy.calls if call.sql] == ["own"]
 
 
@@ -67,7 +67,7 @@ def test_missing_datasets_are_created_once_in_the_jobs_location_also_by_many_thr
     project.define(**dict.fromkeys(names, TABLE))
     warehouse = project.warehouse(location="EU")
     with ThreadPoolExecutor(6) as pool:
-        list(pool.map(lambda name: warehouse.run(project.action(name), new_run(), refresh=False), names))
+        list(pool.map(lambda name: warehouse.run(project.action(name), new_run(), undated()), names))
     assert (project.tables(), len(proxy.jobs())) == (names, 6)
     assert project.bigquery.get_dataset(project.dataset).location == "EU"
 
@@ -115,12 +115,13 @@ def test_a_plain_table_needs_no_sql_parser(project, proxy, tmp_path):
 import sys
 from pathlib import Path
 from airflow_sqlx.compiler.api import compile_project
+from airflow_sqlx.planning.load import Load, RunDate
 from airflow_sqlx.warehouse.account import find_account
 from airflow_sqlx.warehouse.job_options import JobOptions, RunIdentity
 from airflow_sqlx.warehouse.session import Warehouse
 [table] = compile_project(Path({str(tmp_path)!r})).actions
 warehouse = Warehouse(find_account("proj", emulator_host={proxy.url!r}), JobOptions())
-warehouse.run(table, RunIdentity(dag_id="d", run_id={project.dataset!r}), refresh=False)
+warehouse.run(table, RunIdentity(dag_id="d", run_id={project.dataset!r}), Load(date=RunDate(moment=0)))
 assert "sqlglot" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
@@ -187,7 +188,7 @@ def test_a_signal_handler_cancels_the_job_and_nothing_more_is_sent(project, prox
     try:
         for _ in range(2):
             with pytest.raises(ActionFailed) as failure:
-                warehouse.run(project.action(), new_run(), refresh=False)
+                warehouse.run(project.action(), new_run(), undated())
             assert failure.value.retryable
     finally:
         signal.signal(signal.SIGALRM, previous)

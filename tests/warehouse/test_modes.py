@@ -9,7 +9,7 @@ from airflow_sqlx.graph.model import Unsupported
 from airflow_sqlx.planning.plan import Mode
 from airflow_sqlx.warehouse.errors import ActionFailed, AssertionFailed
 from tests.support.proxy import ALWAYS
-from tests.warehouse.harness import new_run
+from tests.warehouse.harness import new_run, undated
 
 BUILT, APPENDED, OLD = 1, 2, 9
 EXISTING = {
@@ -43,7 +43,7 @@ def incremental(config=""):
 def test_mode_table(project, existing, protected, refresh, mode, ids):
     project.execute(EXISTING[existing])
     project.define(t=incremental(f"protected: {str(protected).lower()}"))
-    plan = project.warehouse().plan(project.action(), refresh=refresh)
+    plan = project.warehouse().plan(project.action(), undated(refresh=refresh))
     report = project.run(refresh=refresh)
     assert (project.ids(), project.table().table_type, project.tables()) == (ids, "TABLE", ["t"])
     assert (report.mode, report.rows_written, report.wrote) == (mode, 1, True)

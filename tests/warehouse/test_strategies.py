@@ -3,6 +3,7 @@
 import pytest
 
 from airflow_sqlx.warehouse.errors import ActionFailed
+from tests.warehouse.harness import undated
 
 SALES = """CREATE TABLE {ds}.t PARTITION BY day OPTIONS (require_partition_filter = REQUIRED) AS
     SELECT 1 AS id, DATE '2024-01-01' AS day, 'old' AS v UNION ALL
@@ -180,7 +181,7 @@ def test_comparing_columns_does_not_run_the_pre_operations_that_change_rows(proj
         }
         SELECT * FROM fresh"""
     project.define(t=incremental("append", source, 'onSchemaChange: "EXTEND",', ""))
-    project.warehouse().plan(project.action(), refresh=False)
+    project.warehouse().plan(project.action(), undated())
     assert project.tables() == ["audit", "t"]
     project.run()
     assert (project.rows(), project.ids("audit")) == ([(1, None), (2, 7)], [1])

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 from functools import partial
 from textwrap import indent
 from typing import TYPE_CHECKING
@@ -10,12 +11,14 @@ import msgspec
 
 from airflow_sqlx.cli.connection_flags import add_connection_arguments, connect
 from airflow_sqlx.cli.parsing import Parser
-from airflow_sqlx.cli.project_flags import add_project_arguments, load_project
+from airflow_sqlx.cli.project_flags import add_project_arguments, open_project, show_warnings
+from airflow_sqlx.cli.run_dates import plan_for
 from airflow_sqlx.cli.selection_flags import Chosen, add_selection_arguments, choose, selection_from
 from airflow_sqlx.cli.terminal import aligned, say, say_json
 from airflow_sqlx.errors import SqlxError
 from airflow_sqlx.graph.selection import Origin
 from airflow_sqlx.runs.listing import describe
+from airflow_sqlx.runs.run_plan import PlannedRun
 
 if TYPE_CHECKING:
     from airflow_sqlx.warehouse.session import Warehouse
@@ -41,10 +44,12 @@ def add_arguments(parser: Parser) -> None:
 
 
 def execute(args: Namespace) -> int:
-    project, compiled = load_project(args, for_run=True)
+    planned = plan_for(open_project(args, to_write=True), args, args.date or datetime.now(UTC))
+    project, compiled = planned.project, planned.compiled
+    show_warnings(compiled)
     chosen = choose(compiled, selection_from(args))
     with connect(args, project, compiled.graph.settings) as warehouse, ThreadPoolExecutor(args.jobs) as pool:
-        entries = list(pool.map(partial(_plan, warehouse, chosen), chosen.steps))
+        entries = list(pool.map(partial(_plan, warehouse, planned, chosen), chosen.steps))
     if args.json:
         say_json(msgspec.json.encode(entries))
     else:
@@ -52,11 +57,11 @@ def execute(args: Namespace) -> int:
     return 1 if any(entry.mode == _ERROR for entry in entries) else 0
 
 
-def _plan(warehouse: "Warehouse", chosen: Chosen, action_id: str) -> _Entry:
+def _plan(warehouse: "Warehouse", planned: PlannedRun, chosen: Chosen, action_id: str) -> _Entry:
     action, step = chosen.actions[action_id], chosen.steps[action_id]
     entry = partial(_Entry, action_id, str(action.target), step.origin)
     try:
-        plan = warehouse.plan(action, refresh=step.refresh)
+        plan = warehouse.plan(action, planned.load(action_id, refresh=step.refresh))
     except SqlxError as error:
         return entry(_ERROR, str(error))
     return entry(plan.mode, plan.reason, plan.sql)

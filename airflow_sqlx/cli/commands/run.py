@@ -3,33 +3,53 @@
 import sys
 import time
 from argparse import Namespace
+from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import TextIO
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from airflow_sqlx.cli.connection_flags import add_connection_arguments, connect
 from airflow_sqlx.cli.parsing import Parser, duration, whole_number
 from airflow_sqlx.cli.progress import Progress, bytes_billed, summary
-from airflow_sqlx.cli.project_flags import add_project_arguments, compile_for, open_project, show_warnings
-from airflow_sqlx.cli.run_ids import date_of_run, new_run_id
-from airflow_sqlx.cli.selection_flags import add_selection_arguments, choose, selection_from
+from airflow_sqlx.cli.project_flags import add_project_arguments, open_project, show_warnings
+from airflow_sqlx.cli.run_dates import (
+    add_range_arguments,
+    date_of_run,
+    dates_in_range,
+    new_run_id,
+    plan_for,
+    schedule_of,
+)
+from airflow_sqlx.cli.selection_flags import Chosen, add_selection_arguments, choose, selection_from
 from airflow_sqlx.cli.stopping import Stop
 from airflow_sqlx.cli.terminal import INTERRUPTED, say, say_json, warn
 from airflow_sqlx.cli.unit_tests import describe_results, run_tests
-from airflow_sqlx.config.variables import is_template
 from airflow_sqlx.errors import SqlxError
+from airflow_sqlx.planning.dates import show
+from airflow_sqlx.planning.load import Backfill, Novelty
+from airflow_sqlx.planning.table_record import digest
+from airflow_sqlx.runs.backfill import new_backfill
 from airflow_sqlx.runs.execution import Result, Runner
 from airflow_sqlx.runs.listing import describe
+from airflow_sqlx.runs.locks import TableLocks
+from airflow_sqlx.runs.run_plan import PlannedRun
 from airflow_sqlx.runs.scheduling import schedule
 from airflow_sqlx.warehouse.job_options import RunIdentity
+from airflow_sqlx.warehouse.shared_state import Lock
+
+if TYPE_CHECKING:
+    from airflow_sqlx.warehouse.session import Warehouse
 
 _DAG_ID = "command-line"
+# How long a killed command keeps other runs off its tables.
+_LEASE_SECONDS = 120
 
 
 def add_arguments(parser: Parser) -> None:
     add_project_arguments(parser)
     add_selection_arguments(parser)
+    add_range_arguments(parser)
     add_connection_arguments(parser)
     add = parser.add_argument
     add("--dry-run", action="store_true", help="have BigQuery validate what it can, and write nothing")
@@ -40,74 +60,135 @@ def add_arguments(parser: Parser) -> None:
     add("--execution-timeout", type=duration, metavar="2h", help="cancel the run after this long")
     parser.refuse("--emit-lineage", "Lineage comes from the DAG's tasks, through Airflow's OpenLineage provider.")
     parser.refuse("--jit-timeout", "Only Google's tools run just-in-time actions.")
-    parser.refuse("--job-prefix", "Job ids are what finds a job again after a fault. Use --job-labels.")
+    parser.refuse("--job-prefix", "Job ids are what finds a job again after a failure. Use --job-labels.")
 
 
 def execute(args: Namespace) -> int:
-    began, stop = time.monotonic(), Stop(args.execution_timeout)
-    stream = sys.stderr if args.json else sys.stdout
-    now = datetime.now(UTC).replace(microsecond=0)
-    run_id = args.run_id or new_run_id(args.date or now)
-    project = open_project(args, to_write=True)
-    compiled = compile_for(project, args, args.date or now)
-    show_warnings(compiled)
-    chosen = choose(compiled, selection_from(args))
-    with connect(args, project, compiled.graph.settings) as warehouse:
-        templates = (value for name, value in project.options.vars.items() if name not in dict(args.vars))
-        if args.run_id and not args.dry_run and (compiled.graph.reads_clock or any(map(is_template, templates))):
-            compiled = compile_for(project, args, date_of_run(warehouse, run_id, args.date, now))
-            chosen = choose(compiled, selection_from(args))
-        if args.run_tests:
-            tested = run_tests(warehouse, compiled.graph.tests, args.jobs)
-            say(describe_results(tested), stream)
-            if any(result.failures for result in tested):
-                raise SqlxError("Nothing was run, because a unit test failed.")
+    return _Command(args).execute()
+
+
+class _Command:
+    """One call of `run`, for one date or for a range. A range stops at the first date that fails."""
+
+    def __init__(self, args: Namespace) -> None:
+        self._args = args
+        self._began = time.monotonic()
+        self._now = datetime.now(UTC).replace(microsecond=0)
+        self._stop = Stop(args.execution_timeout)
+        self._stream = sys.stderr if args.json else sys.stdout
+        self._run_id: str = args.run_id or new_run_id(args.date or self._now)
+        self._project = open_project(args, to_write=True)
+        self._range = dates_in_range(args, schedule_of(self._project))
+        self._results: list[Result] = []
+        self._entries: list[dict[str, object]] = []
+
+    def execute(self) -> int:
+        first = self._plan_for(self._range[0] if self._range else self._args.date or self._now)
+        show_warnings(first.compiled)
+        choose(first.compiled, selection_from(self._args))
+        with connect(self._args, self._project, first.compiled.graph.settings) as warehouse:
+            if self._args.run_tests:
+                self._run_unit_tests(warehouse, first)
+            with self._stop.on_signals():
+                self._run_dates(warehouse, first)
+        return self._conclude()
+
+    def _plan_for(self, moment: datetime, backfill: Backfill | None = None) -> PlannedRun:
+        return plan_for(self._project, self._args, moment, self._run_id, backfill)
+
+    def _run_unit_tests(self, warehouse: "Warehouse", planned: PlannedRun) -> None:
+        results = run_tests(warehouse, planned.compiled.graph.tests, self._args.jobs)
+        say(describe_results(results), self._stream)
+        if any(result.failures for result in results):
+            raise SqlxError("Nothing was run, because a unit test failed.")
+
+    def _run_dates(self, warehouse: "Warehouse", first: PlannedRun) -> None:
+        locks = None
+        try:
+            for planned in self._planned_dates(warehouse, first):
+                chosen = choose(planned.compiled, selection_from(self._args))
+                refreshes = any(step.refresh for step in chosen.steps.values())
+                listing = describe(chosen.outline, chosen.steps)
+                if self._range:
+                    say(f"Date {show(planned.facts.date.moment, planned.facts.date.period)}", self._stream)
+                if not self._results:
+                    say("\n".join(listing if refreshes or self._args.dry_run else listing[:1]), self._stream)
+                if locks is None:
+                    tables = () if self._args.dry_run else planned.locked_tables(chosen.steps)
+                    shared = self._project.options.allow_overlapping_runs and not refreshes
+                    owner = Lock(dag_id=_DAG_ID, run_id=self._run_id, shared=shared)
+                    locks = TableLocks(warehouse.shared_states, owner, tables, _LEASE_SECONDS)
+                    locks.acquire_waiting(self._project.settings.wait_timeout, self._stop.requested, warn)
+                with locks.kept_alive(self._stop.lose_tables):
+                    self._run_date(warehouse, planned, chosen)
+                if not all(result.passed for result in self._results):
+                    break
+        finally:
+            if locks:
+                locks.release(read_first=False)
+
+    def _planned_dates(self, warehouse: "Warehouse", first: PlannedRun) -> Iterator[PlannedRun]:
+        args = self._args
+        resumes = args.run_id and not args.dry_run
+        if not self._range:
+            uses_date = first.compiled.graph.reads_clock or (first.facts.date.key and not first.facts.date.set_by_hand)
+            yield (
+                self._plan_for(date_of_run(warehouse, self._run_id, args.date, self._now))
+                if resumes and uses_date
+                else first
+            )
+            return
+        began = date_of_run(warehouse, self._run_id, None, self._now) if resumes else self._now
+        backfill = new_backfill(
+            digest(self._run_id),
+            # An id holds whole seconds, and a build from earlier in this one is not this backfill's.
+            int(began.timestamp() + 1) * 1000,
+            [int(moment.timestamp()) for moment in self._range],
+            schedule_of(self._project),
+            drop_other_dates=args.drop_other_dates,
+        )
+        # Its id tells this backfill from every other, so a rebuild that it has made is never due again.
+        backfill = msgspec.structs.replace(backfill, novelty=Novelty.CONTINUED)
+        yield from (self._plan_for(moment, backfill) for moment in self._range)
+
+    def _run_date(self, warehouse: "Warehouse", planned: PlannedRun, chosen: Chosen) -> None:
+        date = planned.facts.clock.isoformat() if self._range else ""
         runner = Runner(
             warehouse=warehouse,
-            options=project.options,
-            actions=chosen.actions,
+            run=planned,
             steps=chosen.steps,
-            identity=RunIdentity(dag_id=_DAG_ID, run_id=run_id),
-            should_stop=stop.requested,
-            dry_run=args.dry_run,
-            retries=args.action_retry_limit,
+            identity=RunIdentity(dag_id=_DAG_ID, run_id=self._run_id, run_key=date),
+            should_stop=self._stop.requested,
+            dry_run=self._args.dry_run,
+            retries=self._args.action_retry_limit,
         )
-        listing = describe(chosen.outline, chosen.steps)
-        refreshes = any(step.refresh for step in chosen.steps.values())
-        say("\n".join(listing if refreshes or runner.dry_run else listing[:1]), stream)
-        with stop.on_signals():
-            results = Progress(stream, chosen, runner.started).follow(
-                schedule(chosen.dependencies(), runner, args.jobs)
-            )
-    return _conclude(runner, stop, results, time.monotonic() - began, stream, as_json=args.json)
+        ending = schedule(chosen.dependencies(), runner, self._args.jobs)
+        for result in Progress(self._stream, chosen, runner.started).follow(ending):
+            self._results.append(result)
+            report = result.report.as_dict() if result.report else {}
+            target = str((result.report or chosen.actions[result.id]).target)
+            entry = {"id": result.id, "status": result.status, "message": result.message, **report, "target": target}
+            self._entries.append(entry | ({"date": date} if date else {}))
 
-
-def _conclude(
-    runner: Runner, stop: Stop, results: list[Result], seconds: float, stream: TextIO, *, as_json: bool
-) -> int:
-    passed = all(result.passed for result in results)
-    cancelled = any(result.status == "cancelled" for result in results)
-    say(summary(results, seconds), stream)
-    if cancelled and not stop.interrupted:
-        warn("The run took longer than --execution-timeout.")
-    if runner.dry_run:
-        say("This was a dry run: nothing was written.", stream)
-    elif not passed:
-        say(f"To go on without repeating what was written, run again with --run-id {runner.identity.run_id}", stream)
-    if as_json:
-        document = {
-            "status": "succeeded" if passed else "cancelled" if cancelled else "failed",
-            "run_id": runner.identity.run_id,
-            "dry_run": runner.dry_run,
-            "seconds": round(seconds, 3),
-            "bytes_billed": bytes_billed(results),
-            "actions": [_entry(runner, result) for result in results],
-        }
-        say_json(msgspec.json.encode(document))
-    return 0 if passed else INTERRUPTED if stop.interrupted else 1
-
-
-def _entry(runner: Runner, result: Result) -> dict[str, object]:
-    report = result.report.as_dict() if result.report else {}
-    target = (result.report or runner.actions[result.id]).target
-    return {"id": result.id, "status": result.status, "message": result.message, **report, "target": str(target)}
+    def _conclude(self) -> int:
+        results, seconds = self._results, time.monotonic() - self._began
+        passed = all(result.passed for result in results)
+        cancelled = any(result.status == "cancelled" for result in results)
+        say(summary(results, seconds), self._stream)
+        if cancelled and not self._stop.interrupted:
+            warn(self._stop.cause)
+        if self._args.dry_run:
+            say("This was a dry run: nothing was written.", self._stream)
+        elif not passed:
+            say(f"To go on without repeating what was written, run again with --run-id {self._run_id}", self._stream)
+        if self._args.json:
+            document = {
+                "status": "succeeded" if passed else "cancelled" if cancelled else "failed",
+                "run_id": self._run_id,
+                "dry_run": self._args.dry_run,
+                "seconds": round(seconds, 3),
+                "bytes_billed": bytes_billed(results),
+                "actions": self._entries,
+            }
+            say_json(msgspec.json.encode(document))
+        return 0 if passed else INTERRUPTED if self._stop.interrupted else 1

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from airflow.sdk import Asset
 
@@ -34,6 +34,12 @@ class Assets:
         uri = f"bigquery://{quote(target.project, ':')}/{quote(target.dataset, '')}/{quote(target.name, '')}"
         asset = self._cache[target] = asset_with_uri(uri)
         return asset
+
+
+def target_of(uri: str) -> Target | None:
+    """Return the table that an asset's URI names, if it names one."""
+    parts = uri.removeprefix("bigquery://").split("/")
+    return Target(*map(unquote, parts)) if uri.startswith("bigquery://") and len(parts) == 3 else None
 
 
 def lineage(graph: Graph, action: Action, project: str, *, wrote: bool) -> "OperatorLineage[Any, Any]":

@@ -10,7 +10,7 @@ import msgspec
 from airflow.sdk import DAG, TaskGroup
 
 from airflow_sqlx.config.airflow_yaml import overlay, read_project_file
-from airflow_sqlx.config.dag_options import AfterRebuild, DagOptions, VarType
+from airflow_sqlx.config.dag_options import DagOptions, VarType
 from airflow_sqlx.graph.outline import AssertionPolicy
 from airflow_sqlx.provider.dags.airflow_settings import provider_settings
 from airflow_sqlx.provider.dags.arguments import dag_arguments
@@ -53,7 +53,8 @@ class SqlxDag(DAG):
     :param group_by_folder: Make a task group for each folder. On by default.
     :param assets: Give tasks inlets and outlets. On by default.
     :param allow_overlapping_runs: Let runs write the same tables at the same time.
-    :param after_rebuild: What a backfill's later runs do with a table that its first run rebuilt.
+    :param reloads: By table, what loading a date again does: `{"replace_by": column}`, or `"append"`. By default it
+        adds the rows that are missing.
     :param timezone: The time zone of the schedule, and of the dates in `airflow.yaml`.
     """
 
@@ -85,7 +86,7 @@ class SqlxDag(DAG):
         group_by_folder: bool = _FROM_FILE,
         assets: bool = _FROM_FILE,
         allow_overlapping_runs: bool = _FROM_FILE,
-        after_rebuild: dict[str, AfterRebuild] = _FROM_FILE,
+        reloads: dict[str, Literal["append"] | dict[str, str | Sequence[str]]] = _FROM_FILE,
         timezone: str | None = _FROM_FILE,
         **arguments: Any,
     ) -> None:
@@ -152,7 +153,8 @@ class SqlxTaskGroup(TaskGroup):
     :param group_by_folder: Make a task group for each folder. On by default.
     :param assets: Give tasks inlets and outlets. On by default.
     :param allow_overlapping_runs: Let runs write the same tables at the same time.
-    :param after_rebuild: What a backfill's later runs do with a table that its first run rebuilt.
+    :param reloads: By table, what loading a date again does: `{"replace_by": column}`, or `"append"`. By default it
+        adds the rows that are missing.
     """
 
     def __init__(
@@ -183,7 +185,7 @@ class SqlxTaskGroup(TaskGroup):
         group_by_folder: bool = _FROM_FILE,
         assets: bool = _FROM_FILE,
         allow_overlapping_runs: bool = _FROM_FILE,
-        after_rebuild: dict[str, AfterRebuild] = _FROM_FILE,
+        reloads: dict[str, Literal["append"] | dict[str, str | Sequence[str]]] = _FROM_FILE,
         **arguments: Any,
     ) -> None:
         given = _given_options(locals())
@@ -195,7 +197,6 @@ class SqlxTaskGroup(TaskGroup):
         project = Project(directory, entry, provider_settings())
         super().__init__(group_id or re.sub(r"[^\w-]", "_", directory.name), **overlay(defaults, arguments))
         self._project_tasks = ProjectTasks(project, self)
-        self._project_tasks.add_end()
 
     def action_task(self, name: str) -> SqlxActionOperator:
         """Return the task of the action called `name` or `dataset.name`, to wire other tasks to."""

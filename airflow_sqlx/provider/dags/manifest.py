@@ -1,4 +1,4 @@
-"""What a `plan` task leaves in the serialized DAG for the scheduler and the API server, which have no project files."""
+"""What a `plan` task leaves in the serialized DAG for the API server, which has no project files."""
 
 import msgspec
 
@@ -6,7 +6,6 @@ from airflow_sqlx.config.dag_options import VarPattern, VarType
 from airflow_sqlx.graph.outline import Outline
 
 PLAN_TASK_TYPE = "SqlxPlanOperator"
-ACTION_TASK_TYPE = "SqlxActionOperator"
 # Airflow shows the page's tabs only on DAGs with these tags. The second marks the DAG that holds a project's errors.
 DAG_TAG = "sqlx"
 ERRORS_TAG = "sqlx errors"

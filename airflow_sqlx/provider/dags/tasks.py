@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter, defaultdict
+from datetime import timedelta
 from typing import Any
 
-from airflow.sdk import TaskGroup
+from airflow.sdk import BaseOperator, TaskGroup
 
 from airflow_sqlx.errors import SqlxError
 from airflow_sqlx.graph.selection import Scope, select
@@ -14,7 +15,7 @@ from airflow_sqlx.provider.dags.assets import Assets
 from airflow_sqlx.provider.dags.folders import Folder, groups_for
 from airflow_sqlx.provider.dags.trigger_form import add_parameters
 from airflow_sqlx.provider.operators.action import SqlxActionOperator
-from airflow_sqlx.provider.operators.plan import SqlxPlanOperator, plans_of
+from airflow_sqlx.provider.operators.plan import SqlxFinishOperator, SqlxPlanOperator, plans_of
 from airflow_sqlx.runs.project import Project
 
 # Airflow's own rule walks everything downstream of every task, for each run that it creates.
@@ -37,19 +38,17 @@ class ProjectTasks:
         self._rules = self._arguments_by_action()
 
         with without_params(self._dag):
-            self.plan = SqlxPlanOperator(
-                task_id="plan",
-                project=project,
-                prefix=parent.child_id(""),
-                dag=self._dag,
-                task_group=parent,
-                **self._arguments,
-            )
+            prefix = parent.child_id("")
+            self.plan = SqlxPlanOperator(task_id="plan", project=project, prefix=prefix, **self._own_task_arguments())
             if only_task_id is None:
                 self._actions = self._add_all()
-            else:
-                self._actions = {key: self._add(key, parent) for key in [only_task_id] if key in self._parsed.outline}
+                self._add_end()
+            elif only_task_id == self.plan.finish_task_id:
+                self._add_finish()
+            elif only_task_id in self._parsed.outline:
+                self._add(only_task_id, parent)
         if only_task_id is None:
+            self._parsed.check_options()
             self.plan.publish_manifest()
             add_parameters(self._dag, plans_of(self._dag))
 
@@ -61,16 +60,35 @@ class ProjectTasks:
             raise SqlxError(f"{name!r} could be {' or '.join(chosen)}. Name one.")
         return self._actions[chosen[0]]
 
-    def add_end(self) -> None:
-        """Add a last task that succeeds after a partial run too, and is skipped only when `plan` was."""
+    def _add_finish(self) -> SqlxFinishOperator:
+        finish = SqlxFinishOperator(task_id="finish", plan=self.plan, **self._own_task_arguments())
+        # A teardown runs after a failure too, and leaves the run's state to the tasks before it.
+        finish.as_teardown()
+        return finish
+
+    def _add_end(self) -> None:
+        """Add `finish`, and after it `done`, which starts no worker and lets a failure of `finish` fail the run."""
         from airflow.providers.standard.operators.empty import EmptyOperator
 
-        with without_params(self._dag):
-            last = EmptyOperator(
-                task_id="done", trigger_rule="none_failed_min_one_success", dag=self._dag, task_group=self._parent
-            )
-        for task in (self.plan, *(task for task in self._actions.values() if not task.downstream_task_ids)):
-            link(task, last)
+        last: list[BaseOperator] = [task for task in self._actions.values() if not task.downstream_task_ids]
+        finish = self._add_finish()
+        done = EmptyOperator(task_id="done", trigger_rule="none_failed_min_one_success", **self._placement)
+        for task in last or [self.plan]:
+            link(task, finish)
+        # What follows a group waits for `done`. In a DAG of its own, these edges would keep a run red after its failed
+        # task has been cleared alone.
+        for task in (finish, *((self.plan, *last) if not self._parent.is_root else ())):
+            link(task, done)
+
+    @property
+    def _placement(self) -> dict[str, Any]:
+        return {"dag": self._dag, "task_group": self._parent}
+
+    def _own_task_arguments(self) -> dict[str, Any]:
+        """Return the arguments of `plan` and `finish`. They need retries: Airflow can fail a task that waits."""
+        inherited = self._dag.default_args | self._parent.default_args
+        retries = {} if inherited.get("retries") else {"retries": 2, "retry_delay": timedelta(seconds=10)}
+        return self._placement | self._arguments | retries
 
     def _add_all(self) -> dict[str, SqlxActionOperator]:
         outline, actions = self._parsed.outline, self._parsed.actions

@@ -8,6 +8,10 @@ from airflow.sdk import DAG, Param
 from airflow_sqlx.config.variables import describe_rule
 from airflow_sqlx.runs.parameters import Selectable, all_run_vars
 
+# Airflow drops these values before any task can see that they were given.
+_IN_A_BACKFILL = 'A backfill gets this only if "Override parameters on existing runs" is ticked.'
+_ONLY_LISTED = "Pick from the list: this form drops typed text, such as a pattern. The SQLX tab takes patterns."
+
 
 def add_parameters(dag: DAG, projects: Sequence[Selectable]) -> None:
     """Put the parameters on the DAG's form, listing what all of its `projects` have. The author's defaults stay."""
@@ -15,7 +19,8 @@ def add_parameters(dag: DAG, projects: Sequence[Selectable]) -> None:
     actions = sorted(node_id for node_id, node in nodes.items() if not node.parent)
     tags = sorted({tag for node in nodes.values() for tag in node.tags})
     rebuildable = sorted(key for key, node in nodes.items() if node.can_be_rebuilt)
-    allowed = [f"{name}: {describe_rule(rule)}" for name, rule in all_run_vars(projects).items()]
+    rules = [f"{name}: {describe_rule(rule)}" for name, rule in all_run_vars(projects).items()]
+    allowed = "; ".join(rules) or "This DAG allows none"
     form = {
         "actions": _pick("Actions", "Run only these. With no actions and no tags, everything runs.", actions),
         "tags": _pick("Tags", "Run the actions that have any of these tags.", tags),
@@ -29,12 +34,20 @@ def add_parameters(dag: DAG, projects: Sequence[Selectable]) -> None:
         "full_refresh_tables": _pick(
             "Refresh only these", "Rebuild these incremental tables and no others.", rebuildable
         ),
-        "dry_run": _switch("Dry run", "Show the plan and have BigQuery check the SQL. Nothing is written."),
+        "drop_other_dates": _switch(
+            "Drop other dates",
+            "Let a backfill's refresh drop dates that have run and that it does not load again.",
+        ),
+        "dry_run": _switch(
+            "Dry run",
+            "Show the plan and have BigQuery check the SQL, in place of writing.",
+            f"{_IN_A_BACKFILL} Without that, it is a REAL run.",
+        ),
         "vars": Param(
             {},
             title="Vars",
             type=["object", "null"],
-            description=f"Variables for this run, as JSON. {'; '.join(allowed) or 'This DAG allows none'}.",
+            description=f"Variables for this run, as JSON. {allowed}. {_IN_A_BACKFILL}",
         ),
     }
     for name, param in form.items():
@@ -43,12 +56,13 @@ def add_parameters(dag: DAG, projects: Sequence[Selectable]) -> None:
         dag.params[name] = param
 
 
-def _switch(title: str, description: str) -> Param:
+def _switch(title: str, description: str, caveat: str = _IN_A_BACKFILL) -> Param:
     # Without "null", the form marks a switch as a required field.
-    return Param(False, title=title, type=["boolean", "null"], description=description)
+    return Param(False, title=title, type=["boolean", "null"], description=f"{description} {caveat}")
 
 
 def _pick(title: str, description: str, choices: list[str]) -> Param:
     # `examples` offers a list without enforcing it, so patterns pass, and `plan` can suggest a name.
     pick_list: dict[str, Any] = {"examples": choices} if choices else {}
-    return Param([], title=title, type=["array", "null"], description=description, **pick_list)
+    caveats = f"{_ONLY_LISTED} {_IN_A_BACKFILL}" if choices else _IN_A_BACKFILL
+    return Param([], title=title, type=["array", "null"], description=f"{description} {caveats}", **pick_list)

@@ -1,111 +1,203 @@
-"""A DAG run as one of its tasks sees it: its parameters, its place among other runs, its vars and its clock."""
+"""A DAG run as one of its tasks sees it: its parameters, its identity, its date and its vars."""
 
-from collections import defaultdict
+import re
+import time
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
-from functools import cached_property
-from logging import getLogger
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
-from airflow.exceptions import AirflowRescheduleException
+import msgspec
+from airflow.providers.common.compat.sdk import redact
 from airflow.sdk import Context
 
 from airflow_sqlx.config.variables import check_run_vars, date_context, is_template, render_vars
-from airflow_sqlx.errors import SqlxError
-from airflow_sqlx.provider.compat.run_conf import REFRESH_PARAMETERS, BackfillPlace, read_stamp
+from airflow_sqlx.planning.load import Backfill
+from airflow_sqlx.planning.table_record import digest
+from airflow_sqlx.provider.compat.task_sdk import logical_date_of, run_type_of, schedule_of, triggering_events
+from airflow_sqlx.provider.dags.assets import target_of
 from airflow_sqlx.runs.parameters import RunParameters, read_parameters
-from airflow_sqlx.runs.project import CompiledProject, Project
+from airflow_sqlx.runs.project import Project
+from airflow_sqlx.runs.run_date import date_vars, run_date
+from airflow_sqlx.runs.run_plan import PlannedRun, RunFacts
 from airflow_sqlx.warehouse.job_options import RunIdentity
 
-log = getLogger(__name__)
+# Release 0.1.0 wrote this key into each run's conf.
+_FORMAT_1_KEY = "_sqlx"
+_REFRESH_PARAMETERS = ("full_refresh", "full_refresh_tables")
+# BigQuery keeps a job for six months.
+_JOB_HISTORY = timedelta(days=175)
 
-# What a template can read without its value depending on the run.
-_SAME_IN_EVERY_RUN = {"var", "conn", "params", "macros", "dag"}
+
+class _Format1Backfill(msgspec.Struct):
+    may_rebuild: bool
+    refresh: dict[str, Any] = {}
 
 
-class Run:
+class _Format1Conf(msgspec.Struct):
+    run_id: str
+    run_key: str
+    backfill: _Format1Backfill | None = None
+
+
+class RunDates(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The dates that templates are rendered for. An asset event carries them in its `extra`, as a stored format."""
+
+    logical_date: datetime
+    data_interval_start: datetime | None = None
+    data_interval_end: datetime | None = None
+    # The date vars that the run set by hand.
+    vars: dict[str, str] = {}
+
+
+class DatedFacts(NamedTuple):
+    """A run's facts, and the dates of any other writes that started it and that it cannot load as well."""
+
+    facts: RunFacts
+    other_dates: list[datetime]
+
+
+class TaskRun:
+    """The DAG run of the task that is executing.
+
+    `plan` asks it for the run's facts, once. Every other task turns those stored facts back into a compiled project.
+    """
+
     def __init__(self, context: Context) -> None:
-        self._context: dict[str, Any] = dict(context)
+        self.context: dict[str, Any] = dict(context)
         self.ti = context["ti"]
         self.dag = context["dag"]
-        self._dag_run = context["dag_run"]
-        self.conf = self._dag_run.conf or {}
-        stamp = read_stamp(self.conf, self._dag_run.run_id)
-        self._key = stamp.run_key if stamp else self._dag_run.run_after.isoformat()
-        # The rest of a stamp holds only for the start at which it was made.
-        self._stamp = stamp if stamp and stamp.started == self._dag_run.start_date else None
-
-    @cached_property
-    def backfill(self) -> BackfillPlace | None:
-        if self._dag_run.run_type != "backfill":
-            return None
-        if self._stamp is None or self._stamp.backfill is None:
-            raise SqlxError(
-                "This run cannot tell its place in its backfill, so it writes nothing: it could rebuild a table twice, "
-                "or write out of turn. The scheduler tells each run its place through the `sqlx` plugin. Check that "
-                "airflow-sqlx is installed where the scheduler runs and that its log has no error from a listener, "
-                "then clear this run."
-            )
-        return self._stamp.backfill
+        self.dag_run = context["dag_run"]
+        self.conf = self.dag_run.conf or {}
+        self.run_type = run_type_of(self.dag_run)
+        self.schedule = schedule_of(self.dag)
 
     @cached_property
     def parameters(self) -> RunParameters:
         # The conf counts even where Airflow is set not to copy it into `params`.
-        values = {**self._context["params"], **self.conf}
-        if self.backfill:
-            values |= dict.fromkeys(REFRESH_PARAMETERS) | self.backfill.refresh
+        values = {**self.context["params"], **self.conf}
+        if self.run_type == "backfill" and (old := self._format_1_conf):
+            values |= dict.fromkeys(_REFRESH_PARAMETERS) | (old.backfill.refresh if old.backfill else {})
         return read_parameters(values)
 
     @property
     def identity(self) -> RunIdentity:
-        return RunIdentity(
-            dag_id=self.ti.dag_id,
-            run_id=self.ti.run_id,
-            run_key=self._key,
-            task_id=self.ti.task_id,
-            backfill_id=self.backfill.id if self.backfill else None,
-        )
+        old = self._format_1_conf
+        run_key = old.run_key if old else self.dag_run.run_after.isoformat()
+        return RunIdentity(dag_id=self.ti.dag_id, run_id=self.ti.run_id, run_key=run_key, task_id=self.ti.task_id)
 
-    def wait_for_turn(self, seconds: float) -> None:
-        """Give the worker back, to be started again later, while a run ahead of this one is running."""
-        run_ids = defaultdict(list)
-        for dag_id, run_id in self._stamp.ahead if self._stamp and not self.parameters.dry_run else ():
-            run_ids[dag_id].append(run_id)
-        for dag_id, ahead in run_ids.items():
-            if self.ti.get_dr_count(dag_id=dag_id, run_ids=ahead, states=["running"]):
-                log.info("Waiting for a run that writes the same tables: %s of %s.", " or ".join(ahead), dag_id)
-                raise AirflowRescheduleException(datetime.now(UTC) + timedelta(seconds=seconds))
+    @property
+    def clearing(self) -> str:
+        """A value that a retry keeps and a clear changes: Airflow raises `max_tries`, and restarts a finished run."""
+        return digest(self.dag_run.start_date, self.ti.max_tries)
+
+    @property
+    def history_lost(self) -> bool:
+        """Whether this task may have sent jobs that BigQuery no longer lists."""
+        cleared = bool(self.dag_run.clear_number) and self.ti.try_number > 1
+        return cleared and self.run_type != "backfill" and datetime.now(UTC) - self.dag_run.run_after > _JOB_HISTORY
+
+    @property
+    def format_1_backfill(self) -> Backfill | None:
+        """The backfill of a run that release 0.1.0 started. Only its first run may still make a rebuild."""
+        if (old := self._format_1_conf) is None:
+            return None
+        return Backfill(started=int(time.time() * 1000) if old.backfill and old.backfill.may_rebuild else 0)
 
     def task_states(self, task_ids: list[str] | None = None) -> dict[str, str | None]:
+        """Return the states of this run's tasks."""
         states = self.ti.get_task_states(dag_id=self.ti.dag_id, task_ids=task_ids, run_ids=[self.ti.run_id])
         return dict(states.get(self.ti.run_id, {}))
 
-    def compile(self, project: Project, shift: timedelta = timedelta()) -> CompiledProject:
-        """Return the project compiled for this run, or for a run like it that is `shift` later."""
+    def request(self, prefix: str, conf: Mapping[str, Any] | None = None) -> str:
+        """Return a digest of the DAG, the task group and a conf: by default, this run's."""
+        given = {key: value for key, value in (self.conf if conf is None else conf).items() if key != _FORMAT_1_KEY}
+        return digest(self.ti.dag_id, prefix, msgspec.json.encode(given, order="sorted"))
+
+    def facts(self, project: Project, prefix: str) -> DatedFacts:
+        """Render the run's vars, and work out its date."""
         allowed = project.options.run_vars
         given = check_run_vars({key: value for key, value in self.parameters.vars.items() if key in allowed}, allowed)
-        variables = project.variables(given, lambda templates: self._render(templates, shift))
-        return project.for_run(variables, self._dag_run.run_after + shift)
+        names = date_vars(project.options, given)
+        # Writes whose dates give the same vars are one date to this project.
+        by_values = {}
+        for dates in self._dates() if names else [self._own_dates()]:
+            inherited = {name: value for name, value in dates.vars.items() if name in names and _is_date(value)}
+            variables = project.variables(inherited | given, partial(self._render, dates=dates))
+            by_values[tuple(variables[name] for name in names)] = dates, inherited | given, variables
+        *others, (dates, given, variables) = by_values.values()
+        templates = project.options.vars
+        secret = {
+            name: templates[name]
+            for name, value in variables.items()
+            if name not in given and is_template(templates[name]) and _may_be_secret(templates[name], value)
+        }
+        on_schedule = self.run_type == "scheduled"
+        facts = RunFacts(
+            date=run_date(
+                project.options, variables, given, dates.logical_date, self.schedule, on_schedule=on_schedule
+            ),
+            clock=self.dag_run.run_after,
+            variables={name: value for name, value in variables.items() if name not in secret},
+            secret_templates=secret,
+            given=tuple(given),
+            backfill=(self.format_1_backfill or Backfill()) if self.run_type == "backfill" else None,
+            request=self.request(prefix),
+            assets=tuple({target for event in triggering_events(self.dag_run) if (target := target_of(event.uri))}),
+            dates=msgspec.to_builtins(msgspec.structs.replace(dates, vars={n: given[n] for n in names if n in given})),
+        )
+        return DatedFacts(facts, [each.logical_date for each, _, _ in others])
 
-    def _render(self, templates: dict[str, str], shift: timedelta) -> dict[str, str]:
+    def compile(self, project: Project, facts: RunFacts) -> PlannedRun:
+        """Return the project compiled with the vars and the clock in `facts`."""
+        secrets = self._render(facts.secret_templates, msgspec.convert(facts.dates, RunDates))
+        compiled = project.for_run(facts.variables | secrets, facts.clock)
+        return PlannedRun(project, compiled, facts, self.ti.run_id)
+
+    @cached_property
+    def _format_1_conf(self) -> _Format1Conf | None:
+        try:
+            stored = msgspec.convert(self.conf.get(_FORMAT_1_KEY), _Format1Conf)
+        except msgspec.ValidationError:
+            return None
+        # Triggering a run again copies its conf.
+        return stored if stored.run_id == self.dag_run.run_id else None
+
+    def _own_dates(self) -> RunDates:
+        logical_date = self.dag_run.logical_date or self.dag_run.run_after
+        return RunDates(logical_date, self.dag_run.data_interval_start, self.dag_run.data_interval_end)
+
+    def _dates(self) -> list[RunDates]:
+        """Return the dates of the writes that started the run, the latest last, or else the run's own."""
+        events = triggering_events(self.dag_run) if self.run_type == "asset_triggered" else []
+        found = [dates for event in events if (dates := _dates_in(event.extra))]
+        if not found:
+            runs = {(event.dag_id, event.run_id) for event in events if event.dag_id and event.run_id}
+            found = [RunDates(date) for run in runs if (date := logical_date_of(*run))]
+        return sorted(found, key=lambda dates: dates.logical_date) or [self._own_dates()]
+
+    def _render(self, templates: dict[str, str], dates: RunDates) -> dict[str, str]:
         if not any(map(is_template, templates.values())):
             return templates
-        from jinja2.meta import find_undeclared_variables
-
-        dates = date_context((self._dag_run.logical_date or self._dag_run.run_after) + shift)
+        context = self.context | date_context(dates.logical_date)
         for key in ("data_interval_start", "data_interval_end"):
-            if self._context.get(key):
-                dates[key] = self._context[key] + shift
-        environment = self.dag.get_template_env(force_sandboxed=True)
-        rendered = render_vars(templates, self._context | dates, environment)
-        if shift:
-            predictable = _SAME_IN_EVERY_RUN | dates.keys() | environment.globals.keys()
-            for name in (name for name, template in templates.items() if is_template(template)):
-                # Another run's XCom or id cannot be known, only assumed to differ.
-                if find_undeclared_variables(environment.parse(templates[name])) - predictable:
-                    rendered[name] = _differing(rendered[name])
-        return rendered
+            if moment := getattr(dates, key):
+                context[key] = date_context(moment)["logical_date"]
+        return render_vars(templates, context, self.dag.get_template_env(force_sandboxed=True))
 
 
-def _differing(value: str) -> str:
-    """Another value of the same shape where that is easy: a date stays a date."""
-    return value.replace("2", "1", 1) if "2" in value else f"{value}0"
+def _dates_in(extra: Mapping[str, Any]) -> RunDates | None:
+    try:
+        return msgspec.convert(extra.get("sqlx"), RunDates)
+    except msgspec.ValidationError:
+        return None
+
+
+def _is_date(value: str) -> bool:
+    """Return whether a value from an asset event is safe to put into SQL. Anyone may create an event."""
+    return re.fullmatch(r"[0-9][0-9T:+_.-]{3,31}", value) is not None and "--" not in value
+
+
+def _may_be_secret(template: str, value: str) -> bool:
+    """Return whether a var must stay out of an XCom, which Airflow does not mask."""
+    return re.search(r"\bconn\b", template) is not None or redact(value) != value

@@ -36,8 +36,8 @@ class StoredDag:
             for key, node in manifest.outline.items()
         }
         self.run_vars = all_run_vars(self.manifests)
-        # Tasks other than the actions and each project's `plan`.
-        self.has_other_tasks = contents.task_count > len(self.outline) + len(self.manifests)
+        # Tasks other than the actions and each project's `plan`, `finish` and `done`.
+        self.has_other_tasks = contents.task_count > len(self.outline) + 3 * len(self.manifests)
         self.defaults = contents.param_defaults
 
     def select(self, values: Mapping[str, Any]) -> dict[str, Step]:

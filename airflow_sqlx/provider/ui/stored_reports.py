@@ -26,6 +26,7 @@ class Summary(msgspec.Struct, frozen=True, omit_defaults=True):
     mode: str = ""
     reason: str = ""
     rows_written: int | None = None
+    rows_found: int | None = None
     failing_rows: int | None = None
     bytes_billed: int | None = None
     seconds: float | None = None

@@ -22,7 +22,7 @@ from urllib.parse import quote, unquote
 import duckdb
 import uvicorn
 from local_bigquery import app
-from local_bigquery.catalog import datasets
+from local_bigquery.catalog import datasets, tables
 from local_bigquery.engine import database
 from local_bigquery.errors import BigQueryError
 from local_bigquery.jobs import runner, store
@@ -82,6 +82,9 @@ def patch_emulator() -> None:
     # Of two simultaneous requests for one name, the second must get BigQuery's 409.
     datasets.create = one_at_a_time(datasets.create)
     runner.submit = one_at_a_time(runner.submit)
+    tables.create = one_at_a_time(tables.create)
+    # And of two patches with one etag, the second must get its 412.
+    tables.update = one_at_a_time(tables.update)
     runpy.run_path(str(Path(__file__).with_name("patches.py")))
     # There is no login, so a web page must not reach the server by pointing its own host name at 127.0.0.1.
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])

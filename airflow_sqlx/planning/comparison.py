@@ -1,0 +1,270 @@
+"""The statements that compare new rows with a table's, so that a write adds only those that are missing.
+
+Rows are equal if all their columns are, apart from load times. They are counted, so twins stay twins. A row of the
+table that the new rows lack is *stale* if it belongs to the same date: then the table holds another version of that
+date. The date columns are a guess from the schema, so they may stop a write, and never choose what to delete.
+"""
+
+import re
+
+from msgspec import Struct
+
+from airflow_sqlx.graph.model import Incremental, Table, Target
+from airflow_sqlx.planning import strategies, table_layout
+from airflow_sqlx.planning.columns import Fields, Fitting
+from airflow_sqlx.planning.dates import DAY, show, show_ranges
+from airflow_sqlx.planning.history import DatesAtRisk, Overlap, Repeat
+from airflow_sqlx.planning.load import Load
+from airflow_sqlx.planning.plan import Phase, PlanError, stop_message
+from airflow_sqlx.planning.rendering import render
+from airflow_sqlx.planning.repeats import reads_itself
+from airflow_sqlx.planning.script import Parts, Write
+from airflow_sqlx.planning.table_state import Field, TableState
+from airflow_sqlx.sql.quoting import quote_name, quote_string
+from airflow_sqlx.sql.tokens import closed, tokenize
+
+REBUILT_ROWS = "sqlx_rebuilt_rows"
+_COMPARED, _SPAN, _HELD = "sqlx_compared_rows", "sqlx_span", "sqlx_held_rows"
+_NEW, _OLD = "DATAFORM_SOURCE.", "DATAFORM_DEST."
+_TIME_TYPES = ("DATE", "DATETIME", "TIMESTAMP")
+_SCALARS = (*_TIME_TYPES, "INT64", "NUMERIC", "BIGNUMERIC", "STRING")
+_DATE_NAME = re.compile(r"(?:^|_)(?:d|dt|ds|day|week|month|period|partition|suffix|ymd|yyyymmdd)(?:$|_)|date")
+_HOUR_NAME = re.compile(r"(?:^|_)(?:h|hh|hr|hour)(?:$|_)")
+
+
+class _DateColumn(Struct, frozen=True):
+    """A way to read a row's date."""
+
+    # In seconds since the epoch, with `{row}` in the place of the table's alias.
+    sql: str
+    has_time: bool
+
+    def of(self, row: str) -> str:
+        return self.sql.replace("{row}", row)
+
+
+def write_missing_rows(
+    table: Table, state: TableState, parts: Parts, fit: Fitting, load: Load, repeat: Repeat
+) -> Write | None:
+    """Return a write that leaves out the rows which the table holds, or None if the ordinary one cannot repeat any."""
+    incremental = table.incremental
+    assert incremental is not None
+    fields = tuple(field for field in fit.schema or state.schema.fields if field.name in fit.columns)
+    own_build = repeat.overlap is Overlap.OWN_BUILD
+    if load.always_append and not own_build:
+        return None
+    if load.replace_by and not own_build:
+        return strategies.replace_dates(table, state, fit, _named(fields, load.replace_by))
+    scope = strategies.rows_out_of_reach(incremental, state)
+    if scope is None:
+        return None
+    fields = _without_load_times(fields, parts, load, keep_today=not repeat.by_this_task)
+    dates = _date_columns(fields, load.date.period)
+    exact = bool(dates) and (load.date.period >= DAY or dates[0].has_time)
+    if repeat.overlap is Overlap.UNLIKELY and not exact:
+        # Nothing tells this date's rows from equal rows of other dates, and the record says that it has none.
+        return None
+    bounds, partitions = _partitions_concerned(state, fields)
+    values = {
+        "compared": _COMPARED,
+        "span": _SPAN,
+        "held": _HELD,
+        "target": table.target,
+        "dates": dates,
+        "exact": exact,
+        "unlikely": repeat.overlap is Overlap.UNLIKELY,
+        "likely": repeat.overlap is Overlap.LIKELY,
+        "own_build": own_build,
+        "grain": min(load.date.period, DAY) if exact else DAY,
+        "period": load.date.period if exact else max(load.date.period, DAY),
+        "loaded": load.date.moment + load.date.offset,
+    }
+    held = render(
+        "held_rows",
+        **values,
+        key=_row_key(fields, _OLD),
+        conditions=[*partitions, *scope],
+        slices=[
+            quote_name(field.name) for field in fields if field.key in load.varying_vars and field.type in _SCALARS
+        ],
+    )
+    leading = [
+        (
+            Phase.PREPARE,
+            render("compared_rows", **values, key=_row_key(fields, _NEW), query=fit.query, columns=fit.columns),
+        ),
+        *((Phase.PREPARE, bound) for bound in bounds),
+        (Phase.PREPARE, render("date_span", **values)),
+        (Phase.PREPARE, held),
+    ]
+    if verdict := _verdict(table, incremental, parts, fields, load, repeat, exact=exact):
+        leading.append((Phase.CHECK, render("stop_if_stale", **values, **verdict)))
+    leading.append((Phase.COMPARE, render("drop_held_rows", **values)))
+    missing = Fitting(columns=fit.columns, query=f"SELECT * FROM {_COMPARED}", dropped=fit.dropped)
+    write = strategies.write_incrementally(table, incremental, state, missing)
+    return write.after(leading, tidy=(f"DROP TABLE {_COMPARED}", f"DROP TABLE {_HELD}"))
+
+
+def stop_if_dates_are_lost(
+    table: Table, state: TableState, parts: Parts, columns: Fields | None, load: Load, at_risk: DatesAtRisk
+) -> str:
+    """Return a statement that fails unless the staged rows of a rebuild still have the dates at risk."""
+    types = {field.key: field.type for field in state.schema.fields if columns is None}
+    types |= {field.key: field.type for field in columns or ()}
+    shared = tuple(field for field in state.schema.fields if types.get(field.key) == field.type)
+    shared = _without_load_times(shared, parts, load, keep_today=True)
+    unique_key = {key.strip("`").lower() for key in table.incremental.unique_key} if table.incremental else set()
+    identity = tuple(field for field in shared if field.key in unique_key) or shared
+    dates = _date_columns(shared, load.date.period)
+    grain = min(load.date.period, DAY) if dates and dates[0].has_time else DAY
+    named = show_ranges(at_risk.periods, load.date.period)
+    message = (
+        f"nothing was rebuilt. The rebuild would drop {named}, which this backfill does not load again. Backfill with "
+        "reprocessing (`--reprocess-behavior completed`) over a range that has every date to keep, or set the run "
+        "parameter `drop_other_dates` to drop them."
+    )
+    # A period holds the rows from its run's date on, whatever the time of day at which runs start.
+    starts = ((first + load.date.offset, last + 1 + load.date.offset) for first, last in at_risk.periods)
+    return render(
+        "stop_if_dates_lost",
+        target=table.target,
+        staged=REBUILT_ROWS,
+        dates=dates,
+        grain=grain,
+        windows=[(first // grain, max(end // grain - 1, first // grain)) for first, end in starts],
+        have_run=at_risk.have_run,
+        keys=(_row_key(identity, _OLD), _row_key(identity, _NEW)) if identity else None,
+        partitions=table_layout.every_partition(state, _OLD),
+        message=quote_string(stop_message(message)),
+    )
+
+
+def _verdict(
+    table: Table, incremental: Incremental, parts: Parts, fields: Fields, load: Load, repeat: Repeat, *, exact: bool
+) -> dict[str, object] | None:
+    """Return the values of the check for another version of the date, or None if there can be no such version."""
+    from airflow_sqlx.planning.query_analysis import skips_rows_it_holds
+
+    same_source = repeat.by_this_task or load.backfill or load.follows_other_work
+    has_versions = load.dated or (same_source and not reads_itself(parts, table.target))
+    if repeat.overlap is Overlap.OWN_BUILD or not has_versions:
+        return None
+    appends = incremental.strategy == "append"
+    return {
+        "appends": appends,
+        "only_new": skips_rows_it_holds(parts, table.target),
+        "deletes": _own_deletes(parts, table.target),
+        "rows_before": repeat.rows_before,
+        "partial_is_late": repeat.newest and exact,
+        "message": quote_string(stop_message(_other_version(table, fields, load, appends=appends))),
+    }
+
+
+def _other_version(table: Table, fields: Fields, load: Load, *, appends: bool) -> str:
+    which = f"the rows of {show(load.date.moment, load.date.period)}" if load.date.key else "this run's rows"
+    found = f"nothing was written. The table seems to hold another version of {which}, and writing would leave both."
+    if not appends:
+        return (
+            f"{found} A merge cannot reach them, because their key is NULL or `updatePartitionFilter` or "
+            "`incrementalPredicates` leaves them out. Let the filter include that date, or delete them."
+        )
+    name = table.canonical_target.name
+    column = next((field.name for field in fields if _date_columns((field,), DAY)), "<column>")
+    return (
+        f"{found} Say in airflow.yaml what loading a date again does, then clear this task. "
+        f"`reloads: {{{name}: {{replace_by: {column}}}}}` replaces the rows that share a value of that column with a "
+        f"new row. `reloads: {{{name}: append}}` keeps both."
+    )
+
+
+def _own_deletes(parts: Parts, target: Target) -> list[tuple[str, str]]:
+    """Return the alias and the condition of each pre-operation that deletes from the table."""
+    deletes = []
+    for statement in parts.before:
+        if statement.compound or not ((command := statement.commands[0]).starts("DELETE") and command.is_on(target)):
+            continue
+        rest = command.tokens[command.tokens.index(command.path[-1]) + 1 :]
+        where = next((index for index, token in enumerate(rest) if token.word == "WHERE"), None)
+        if where is not None and not any(name.startswith("_partition") for name in statement.names):
+            alias = rest[where - 1].text if where else quote_name(target.name)
+            condition = tokenize(statement.text)[len(command.tokens) - len(rest) + where]
+            deletes.append((alias, closed(statement.text[condition.start + len("WHERE") :].strip())))
+    return deletes
+
+
+def _named(fields: Fields, names: tuple[str, ...]) -> Fields:
+    by_key = {field.key: field for field in fields if field.type in _SCALARS and not field.repeated}
+    if unknown := [name for name in names if name.lower() not in by_key]:
+        raise PlanError(f"`reloads` replaces it by {unknown[0]!r}, which is none of its columns: {', '.join(by_key)}.")
+    return tuple(by_key[name.lower()] for name in names)
+
+
+def _without_load_times(fields: Fields, parts: Parts, load: Load, *, keep_today: bool) -> Fields:
+    """Return the columns that identify a row. Today's date does, in a snapshot that has no other date."""
+    from airflow_sqlx.planning.query_analysis import load_time_columns
+
+    names = load_time_columns(parts, load.upstream, load.run_marks)
+    rest = tuple(field for field in fields if field.key not in names)
+    if keep_today and not (load.dated and _date_columns(rest, DAY)):
+        return tuple(field for field in fields if field in rest or field.type == "DATE")
+    return rest
+
+
+def _row_key(fields: Fields, row: str) -> str:
+    values = [f"{_comparable(field, row + quote_name(field.name))} AS c{index}" for index, field in enumerate(fields)]
+    return f"MD5(TO_JSON_STRING(STRUCT({', '.join(values) or '1 AS c0'})))"
+
+
+def _comparable(field: Field, value: str) -> str:
+    """Return a value as the table would store it."""
+    if field.repeated:
+        # A NULL array is stored as an empty one.
+        return f"IF(ARRAY_LENGTH({value}) > 0, TO_JSON_STRING({value}), NULL)"
+    if field.type == "FLOAT64":
+        # The last digits of a sum depend on the order in which BigQuery adds.
+        return f"FORMAT('%.13g', CAST({value} AS FLOAT64))"
+    if field.type in ("NUMERIC", "BIGNUMERIC") and "precision" in field.resource:
+        return f"ROUND(CAST({value} AS {field.type}), {int(field.resource.get('scale', 0))})"
+    return f"CAST({value} AS {field.type})" if field.type in _SCALARS else value
+
+
+def _date_columns(fields: Fields, period: int) -> list[_DateColumn]:
+    """Return the columns that may hold the run's date. For runs within a day, those with a time, if there are any."""
+    days: list[str] = []
+    times: list[str] = []
+    hours = []
+    for field in fields:
+        if field.repeated:
+            continue
+        value = "{row}" + quote_name(field.name)
+        if field.type in _TIME_TYPES:
+            (days if field.type == "DATE" else times).append(f"UNIX_SECONDS(CAST({value} AS TIMESTAMP))")
+        elif field.type in ("STRING", "INT64") and _HOUR_NAME.search(field.key):
+            hours.append(f"3600 * SAFE_CAST({value} AS INT64)")
+        elif field.type in ("STRING", "INT64") and _DATE_NAME.search(field.key):
+            digits = f"SUBSTR(REPLACE(CAST({value} AS STRING), '-', ''), 1, 8)"
+            days.append(f"UNIX_SECONDS(CAST(SAFE.PARSE_DATE('%Y%m%d', {digits}) AS TIMESTAMP))")
+    if period < DAY and (precise := times + [f"({day} + {hour})" for day in days for hour in hours]):
+        return [_DateColumn(sql, has_time=True) for sql in precise]
+    return [_DateColumn(sql, sql in times) for sql in days + times]
+
+
+def _partitions_concerned(state: TableState, fields: Fields) -> tuple[list[str], list[str]]:
+    """Return the variables and the condition that keep a comparison to the new rows' partitions."""
+    name = state.partitioning.field.lower() if state.partitioning else ""
+    field = next((field for field in fields if field.key == name), None)
+    if field is None:
+        return [], table_layout.every_partition(state, _OLD)
+    column = quote_name(field.name)
+    first, last = (f"CAST({end}({column}) AS {field.type})" for end in ("MIN", "MAX"))
+    if field.type in ("DATETIME", "TIMESTAMP"):
+        # Another version of a row may have another time on the same day.
+        first = f"{field.type}_TRUNC({first}, DAY)"
+        last = f"{field.type}_ADD({field.type}_TRUNC({last}, DAY), INTERVAL 86399 SECOND)"
+        last = f"{field.type}_ADD({last}, INTERVAL 999999 MICROSECOND)"
+    # BigQuery prunes partitions by a variable, but not by a subquery.
+    bounds = [
+        f"DECLARE sqlx_first DEFAULT (SELECT {first} FROM {_COMPARED})",
+        f"DECLARE sqlx_last DEFAULT (SELECT {last} FROM {_COMPARED})",
+    ]
+    return bounds, [f"({_OLD}{column} BETWEEN sqlx_first AND sqlx_last OR {_OLD}{column} IS NULL)"]

@@ -1,0 +1,82 @@
+"""What a run knows about itself that decides how an action is written."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from airflow_sqlx.graph.model import Table, Target
+from airflow_sqlx.planning.dates import DAY, Ranges
+
+
+class RunDate(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The date that a run loads. Moments and lengths are in seconds."""
+
+    moment: int
+    # A digest of the date vars' values. It is empty if the project has no date var.
+    key: str = ""
+    # The time between two runs of the schedule. It is at least a day unless a date var holds a time.
+    period: int = DAY
+    # How far the earliest date among the vars lies from `moment`, as with `ds_add(ds, -1)`.
+    offset: int = 0
+    on_schedule: bool = False
+    # Whether the run replaced a date var's template with a value of its own.
+    set_by_hand: bool = False
+
+
+class Novelty(StrEnum):
+    """Whether a refreshing backfill is a new one. Airflow shows a cleared run and a reprocessed one alike."""
+
+    NEW = "new"
+    CONTINUED = "continued"
+    UNCLEAR = "unclear"
+
+
+class Backfill(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The backfill that a run belongs to. Without a refresh, nothing more needs to be known of it."""
+
+    key: str = ""
+    # That of an earlier backfill with the same parameters and dates.
+    earlier_key: str = ""
+    # In milliseconds since the epoch. A table that was built later than this is not rebuilt.
+    started: int = 0
+    novelty: Novelty = Novelty.CONTINUED
+    # The periods that it loads, and those inside or next to its range that it does not.
+    periods: Ranges = ()
+    left_out: Ranges = ()
+    drop_other_dates: bool = False
+
+
+class Load(Struct, frozen=True, kw_only=True):
+    """The circumstances of one try of one action.
+
+    The fronts work these out, and the warehouse combines them with the table's record and the task's earlier jobs. The
+    defaults describe a first try in a project that has no date var.
+    """
+
+    date: RunDate
+    refresh: bool = False
+    backfill: Backfill | None = None
+    # A digest of the run's parameters, by which a task recognises a refresh that it has handled before.
+    request: str = ""
+    # The same on a retry, and different after a clear.
+    clearing: str = ""
+    # Whether the task has run before, so long ago that BigQuery may have forgotten its jobs.
+    history_lost: bool = False
+
+    # Whether the action's rows depend on the run's date.
+    dated: bool = False
+    # Whether a task ahead of the project may load each date's data where the action reads it.
+    follows_other_work: bool = False
+    # The tables and views that it reads and that each run replaces for its own date, with the task that does.
+    dated_inputs: dict[Target, str] = {}
+    # The tables that it replaces for the run's date.
+    dated_outputs: tuple[Target, ...] = ()
+    # Its `reloads` setting.
+    always_append: bool = False
+    replace_by: tuple[str, ...] = ()
+    # The tables and views upstream, each after its inputs. A load time may come from any of them.
+    upstream: tuple[Table, ...] = ()
+    # Texts that identify the run and not its rows: its id, and the time on JavaScript's clock.
+    run_marks: tuple[str, ...] = ()
+    # The vars that differ between runs for one date, such as a region.
+    varying_vars: tuple[str, ...] = ()

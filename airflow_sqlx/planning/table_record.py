@@ -1,0 +1,135 @@
+"""What a table's labels say about the runs that wrote it. They are a stored format.
+
+Labels are set by the statement that creates a table, and go when anything else replaces it, so a record never outlives
+the rows that it describes. A table with no record is compared before it is written.
+"""
+
+from collections.abc import Mapping
+from hashlib import sha256
+
+from msgspec import Struct, json
+from msgspec.structs import replace
+
+from airflow_sqlx.planning.dates import Ranges, joined
+from airflow_sqlx.planning.load import RunDate
+from airflow_sqlx.planning.plan import PlanError
+
+FORMAT = 1
+BUILT_FOR = "sqlx_built_for"
+# A label holds 63 characters. Filling gaps between dates only makes a later write more careful.
+_MOST_RANGES = 4
+_LAST_MINUTE = 0xFFFFFFF
+_NONE = "none"
+
+
+class PendingWrite(Struct, frozen=True):
+    """The last job that was about to write the table. The next writer finds out how it ended."""
+
+    task: str
+    number: int
+    moment: int
+    date_key: str
+
+
+class TableRecord(Struct, frozen=True, kw_only=True):
+    """The history of an incremental table since it was last built."""
+
+    # In milliseconds since the epoch. 0 if it was not built by us, or not with a record.
+    built_at: int = 0
+    # The run or the backfill that built it.
+    build_key: str = ""
+    # The task that built it, until another task writes to it.
+    builder: str = ""
+    # The dates that it has been written for, and the date key of the latest.
+    dates: Ranges = ()
+    latest_key: str = ""
+    # Rows of dates up to this one may be there although `dates` lacks them, as after a build of every date.
+    covered_until: int | None = None
+    # Whether a comparison has shown that later dates are not there.
+    settled: bool = True
+    pending: PendingWrite | None = None
+
+    @property
+    def latest(self) -> int:
+        return self.dates[-1][1] if self.dates else -1
+
+    def with_date(self, moment: int, key: str) -> "TableRecord":
+        """Return the record once a write for this date has committed."""
+        moment = whole_minute(moment)
+        dates = joined([*self.dates, (moment, moment)], _MOST_RANGES)
+        return replace(self, dates=dates, latest_key=key if moment >= self.latest else self.latest_key)
+
+    def labels(self) -> dict[str, str]:
+        """Return the record as labels."""
+        until, pending = self.covered_until, self.pending
+        write = pending and f"{pending.task}_{pending.number}_{_minutes(pending.moment)}_{pending.date_key}"
+        return {
+            "sqlx_format": str(FORMAT),
+            "sqlx_built": f"{self.built_at}_{self.build_key}_{self.builder}",
+            "sqlx_dates": "_".join(f"{_minutes(first)}-{_minutes(last)}" for first, last in self.dates) or _NONE,
+            "sqlx_latest": self.latest_key or _NONE,
+            "sqlx_covers": _NONE if until is None else f"{_minutes(until)}_{'closed' if self.settled else 'open'}",
+            "sqlx_write": write or _NONE,
+        }
+
+
+def digest(*values: object, length: int = 10) -> str:
+    """Return a short hash that can stand in a label."""
+    return sha256(json.encode(values)).hexdigest()[:length]
+
+
+def read_record(labels: Mapping[str, str]) -> TableRecord | None:
+    """Return the record in a table's labels, or None if any part of it is missing or damaged."""
+    try:
+        if int(labels["sqlx_format"]) > FORMAT:
+            raise PlanError("it was last written by a newer airflow-sqlx. Upgrade it here too.")
+        return _decoded({key: "" if value == _NONE else value for key, value in labels.items()})
+    except (KeyError, ValueError):
+        return None
+
+
+def built_for(date: RunDate) -> str:
+    """Return the label of a table or view that a run has replaced for its date."""
+    return f"{_minutes(date.moment)}_{date.key}"
+
+
+def read_built_for(label: str) -> RunDate | None:
+    """Return the date in such a label, or None if it holds none."""
+    minutes, _, key = label.partition("_")
+    try:
+        return RunDate(moment=_seconds(minutes), key=key)
+    except ValueError:
+        return None
+
+
+def whole_minute(moment: int) -> int:
+    """Return a moment as precisely as a record keeps it."""
+    return _seconds(_minutes(moment))
+
+
+def _decoded(labels: Mapping[str, str]) -> TableRecord:
+    built_at, build_key, builder = labels["sqlx_built"].split("_")
+    ranges = (each.split("-") for each in labels["sqlx_dates"].split("_") if each)
+    until, _, state = labels["sqlx_covers"].partition("_")
+    pending = None
+    if labels["sqlx_write"]:
+        task, number, minutes, key = labels["sqlx_write"].split("_")
+        pending = PendingWrite(task, int(number), _seconds(minutes), key)
+    return TableRecord(
+        built_at=int(built_at),
+        build_key=build_key,
+        builder=builder,
+        dates=tuple((_seconds(first), _seconds(last)) for first, last in ranges),
+        latest_key=labels["sqlx_latest"],
+        covered_until=_seconds(until) if until else None,
+        settled=state != "open",
+        pending=pending,
+    )
+
+
+def _minutes(moment: int) -> str:
+    return f"{min(max(moment // 60, 0), _LAST_MINUTE):x}"
+
+
+def _seconds(minutes: str) -> int:
+    return int(minutes, 16) * 60

@@ -1,0 +1,229 @@
+"""One project's part of a DAG run: what `plan` and `finish` do, and what each action's task needs from them."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
+
+from airflow.providers.common.compat.sdk import AirflowSkipException
+from airflow.sdk import BaseSensorOperator, Context
+from msgspec.structs import replace
+
+from airflow_sqlx.errors import SqlxError
+from airflow_sqlx.graph.outline import dependents_of, reachable
+from airflow_sqlx.graph.selection import Step
+from airflow_sqlx.provider.compat.task_sdk import list_runs, skip_tasks
+from airflow_sqlx.provider.operators.connection import Connection
+from airflow_sqlx.provider.operators.plan import SqlxPlanOperator, plans_of
+from airflow_sqlx.provider.operators.skipping import has_passed
+from airflow_sqlx.provider.operators.task_run import TaskRun
+from airflow_sqlx.provider.operators.waiting import FINISHED_STATES, Turns
+from airflow_sqlx.runs.backfill import BackfillRun, join_backfill
+from airflow_sqlx.runs.listing import describe
+from airflow_sqlx.runs.locks import TableLocks
+from airflow_sqlx.runs.parameters import refuse_unknown_parameters, select_actions
+from airflow_sqlx.runs.run_plan import PlannedRun, RunFacts, RunPlan, planned_steps, refuse_other_structure
+
+if TYPE_CHECKING:
+    from airflow_sqlx.warehouse.session import Warehouse
+
+log = logging.getLogger(__name__)
+
+PLAN_KEY = "steps"
+
+
+class ProjectRun:
+    """One project's part of a DAG run, as seen from any of its tasks.
+
+    `plan` starts it: it fixes the run's steps and vars in an XCom, and locks its tables. Each action's task reads that
+    plan, and makes sure of the lock, which it takes again after a clear. `finish` releases it.
+    """
+
+    def __init__(self, plan: SqlxPlanOperator, context: Context) -> None:
+        self.run = TaskRun(context)
+        self._plan = plan
+        self._project = plan.project
+        self._turns = Turns(self.run, plan.project.settings, plan_id=plan.task_id, finish_id=plan.finish_task_id)
+
+    @cached_property
+    def connection(self) -> Connection:
+        return Connection.of(self._project.options, self._project.parsed.graph.settings)
+
+    @cached_property
+    def warehouse(self) -> "Warehouse":
+        return self.connection.open()
+
+    def start(self) -> None:
+        """Plan the run, wait for its turn, and store the plan."""
+        selected = self._select()
+        writes = not self.run.parameters.dry_run
+        if writes and not self._may_overlap(selected):
+            self._turns.wait_for_earlier_runs()
+        plan, planned = self._make_plan(selected)
+        if writes and (tables := planned.locked_tables(selected)):
+            locks = self._turns.locks(self.warehouse, tables, shared=self._may_overlap(selected))
+            self._turns.acquire(locks)
+            try:
+                facts = self._with_backfill(planned.facts, locks, selected)
+            except BaseException:
+                locks.release()
+                raise
+            plan = replace(
+                plan, facts=facts, locked=tuple({(t.project, t.dataset): t for t in sorted(tables)}.values())
+            )
+        for warning in self._project.parsed.graph.warnings:
+            log.warning("%s", warning)
+        log.info("%s", "\n".join(self._listing(selected)))
+        self.run.ti.xcom_push(PLAN_KEY, plan.encode())
+
+        # What lies below a chosen action is skipped when that has finished. Skipped now, it would let the chosen
+        # actions beyond it start early, and hide a failure from the run.
+        outline = self._plan.outline
+        waiting = reachable(selected, dependents_of(outline).__getitem__)
+        skip_tasks([self._plan.prefix + key for key in outline if key not in selected and key not in waiting])
+
+    def resume(self) -> tuple[RunPlan, PlannedRun]:
+        """Return the stored plan and its compiled project. A task that runs alone makes the same plan itself."""
+        if (plan := self._stored_plan()) is None:
+            return self._make_plan(self._select())
+        facts = plan.facts or self.run.facts(self._project, self._plan.prefix).facts
+        return plan, self.run.compile(self._project, facts)
+
+    def skip_if_plan_was(self) -> None:
+        """Skip this task and the rest of the project if `plan` was skipped. A trigger rule cannot say so."""
+        plan_id, prefix = self._plan.task_id, self._plan.prefix
+        if self.run.task_states([plan_id]).get(plan_id) == "skipped":
+            states = self.run.task_states()
+            skip_tasks([prefix + key for key in self._plan.outline if not states.get(prefix + key)])
+            raise AirflowSkipException(f"{plan_id} was skipped, and so is the whole project.")
+
+    @contextmanager
+    def holding_tables(self, plan: RunPlan, planned: PlannedRun, action_id: str) -> Iterator[None]:
+        """Keep other runs off the action's tables until the block ends, or reschedule the task."""
+        shared = self._project.options.allow_overlapping_runs and not any(step.refresh for step in plan.steps.values())
+        make = partial(self._turns.locks, self.warehouse, shared=shared)
+        locks, alone = make(planned.locked_tables([action_id])), False
+        if not locks.are_held():
+            finish_id = self._plan.finish_task_id
+            # Nothing would release the whole run's locks after a task that was cleared, or is tested, by itself.
+            alone = not plan.locked or self.run.task_states([finish_id]).get(finish_id, "removed") in FINISHED_STATES
+            action_ids = [action_id] if alone else [key for key in plan.steps if key in planned.compiled.actions]
+            locks = make(planned.locked_tables(action_ids), alone=alone)
+            self._turns.acquire(locks)
+        try:
+            with locks.kept_alive():
+                yield
+        finally:
+            if alone:
+                locks.release()
+
+    def finish(self) -> None:
+        """Release the run's tables, and raise SqlxError if the run has not done what it planned."""
+        self.skip_if_plan_was()
+        if (plan := self._stored_plan()) is None:
+            return
+        states, task_ids = self.run.task_states(), [self._plan.prefix + key for key in plan.steps]
+        # A failure ends the last tasks of its branch at once, while others that they depend on may still run.
+        if working := [key for key in task_ids if states.get(key) and states[key] not in FINISHED_STATES]:
+            self._turns.wait_for_tasks(working)
+        if plan.locked:
+            self._turns.locks(self.warehouse, plan.locked, shared=False).release()
+        if vanished := [
+            key for key in task_ids if states.get(key, "removed") == "removed" and not has_passed(self.run, key)
+        ]:
+            raise SqlxError(
+                f"{len(vanished)} of this run's planned tasks left the DAG before they ran, such as {vanished[0]}. If "
+                "the project was being copied, clear this run now that it is whole. If they are meant to be gone, mark "
+                "this task as succeeded."
+            )
+        if self.run.parameters.dry_run and self.run.run_type == "backfill" and self.run.dag_run.clear_number:
+            raise SqlxError(
+                "This was a dry run, and wrote nothing. It may not have been meant as one: Airflow keeps a run's old "
+                'conf when a backfill with no conf reprocesses it. To write, backfill again with the conf {"dry_run": '
+                "false}."
+            )
+
+    def _stored_plan(self) -> RunPlan | None:
+        stored = self.run.ti.xcom_pull(task_ids=self._plan.task_id, key=PLAN_KEY)
+        return RunPlan.decode(stored) if stored else None
+
+    def _select(self) -> dict[str, Step]:
+        dag, plans = self._plan.dag, plans_of(self._plan.dag)
+        own = {self._plan.task_id, self._plan.finish_task_id, "done", *self._plan.outline}
+        refuse_unknown_parameters(self.run.conf, dag.params, shared_dag=not own.issuperset(dag.task_dict))
+        position = [plan.task_id for plan in plans].index(self._plan.task_id)
+        return select_actions(plans, self.run.parameters)[position]
+
+    def _may_overlap(self, selected: dict[str, Step]) -> bool:
+        return self._project.options.allow_overlapping_runs and not any(step.refresh for step in selected.values())
+
+    def _make_plan(self, selected: dict[str, Step]) -> tuple[RunPlan, PlannedRun]:
+        facts, other_dates = self.run.facts(self._project, self._plan.prefix)
+        planned = self.run.compile(self._project, replace(facts, follows_other_work=self._follows_other_work()))
+        compiled, parsed = planned.compiled, self._project.parsed
+        if compiled is not parsed:
+            refuse_other_structure(parsed.whole_outline, compiled.whole_outline)
+        if other_dates and planned.keeps_dates(selected):
+            dates = ", ".join(date.isoformat() for date in other_dates)
+            raise SqlxError(
+                f"Nothing was written. Writes of several dates started this run together, and a run loads one: {dates} "
+                f"and {facts.dates['logical_date']}. Trigger this DAG once for each, with that logical date."
+            )
+        if planned.facts.backfill and planned.facts.follows_other_work:
+            self._refuse_shared_source(planned, selected)
+        # The project's own values are fixed too, since a deploy may change them.
+        own = {
+            name: value for name, value in compiled.graph.settings.vars.items() if name not in facts.secret_templates
+        }
+        planned.facts = replace(planned.facts, variables=own)
+        return RunPlan(steps=planned_steps(compiled, selected), facts=planned.facts), planned
+
+    def _refuse_shared_source(self, planned: PlannedRun, selected: dict[str, Step]) -> None:
+        """Raise SqlxError where a backfill's runs may overwrite each other's input before the project reads it."""
+        ti = self.run.ti
+        if not (appends := planned.undated_appends(selected)):
+            return
+        if any(other.run_type == "backfill" and other.run_id != ti.run_id for other in list_runs(ti.dag_id, "running")):
+            raise SqlxError(
+                f"Nothing was written. {appends[0]} appends whatever its source holds, and this backfill runs the "
+                "tasks ahead of the project for several dates at once, so the source may hold another date. Backfill "
+                "again with `--max-active-runs 1`, or filter the query by a date var."
+            )
+
+    def _with_backfill(self, facts: RunFacts, locks: TableLocks, selected: dict[str, Step]) -> RunFacts:
+        run, prefix = self.run, self._plan.prefix
+        refreshed = [prefix + key for key, step in selected.items() if step.refresh]
+        if not (facts.backfill and refreshed) or run.format_1_backfill:
+            return facts
+        assert run.dag_run.logical_date is not None
+        assert run.dag_run.start_date is not None
+        started = int(run.dag_run.start_date.timestamp() * 1000)
+        backfill = join_backfill(
+            self.warehouse.shared_states,
+            locks.datasets[0],
+            BackfillRun(
+                int(run.dag_run.logical_date.timestamp()), facts.request, run.dag_run.clear_number or 0, started
+            ),
+            partial(self._turns.other_backfill_runs, prefix, refreshed),
+            run.schedule,
+            drop_other_dates=run.parameters.drop_other_dates,
+        )
+        return replace(facts, backfill=backfill)
+
+    def _follows_other_work(self) -> bool:
+        """Return whether a task that could load data comes ahead of any of this project's."""
+        tasks, plan = self._plan.dag.task_dict, self._plan
+        own = {plan.task_id, *(plan.prefix + key for key in plan.outline)} & tasks.keys()
+        earlier = (tasks[key] for key in reachable(own, lambda key: tasks[key].upstream_task_ids) - own)
+        return any(
+            not (task.inherits_from_empty_operator or task.inherits_from_skipmixin)
+            and not isinstance(task, BaseSensorOperator)
+            for task in earlier
+        )
+
+    def _listing(self, selected: dict[str, Step]) -> list[str]:
+        notes = ["DRY RUN: nothing will be written."] if self.run.parameters.dry_run else []
+        if self.run.run_type == "backfill" and any(step.refresh for step in selected.values()):
+            notes.append("A backfill rebuilds each table once, in the first of its runs that gets that far.")
+        return notes + describe(self._plan.outline, selected)

@@ -1,0 +1,130 @@
+"""Makes a task wait for other runs without holding a worker: for its position in a backfill, and for its tables."""
+
+import logging
+from collections.abc import Collection, Iterable
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, NoReturn
+
+from airflow.exceptions import AirflowRescheduleException
+from airflow.providers.common.compat.sdk import conf
+
+from airflow_sqlx.config.provider_settings import Settings
+from airflow_sqlx.errors import SqlxError
+from airflow_sqlx.graph.model import Target
+from airflow_sqlx.planning.table_record import digest
+from airflow_sqlx.provider.compat.task_sdk import is_paused, list_runs
+from airflow_sqlx.provider.operators.task_run import TaskRun
+from airflow_sqlx.runs.backfill import BackfillRun
+from airflow_sqlx.runs.locks import TableLocks, TablesBusy, has_expired
+from airflow_sqlx.warehouse.shared_state import Lock
+
+if TYPE_CHECKING:
+    from airflow_sqlx.warehouse.session import Warehouse
+
+log = logging.getLogger(__name__)
+
+FINISHED_STATES = ("success", "failed", "skipped", "upstream_failed", "removed")
+WORKING_STATES = ("queued", "running", "deferred", "restarting")
+# Runs of this Airflow ask it whether a holder lives. The lease is for commands and other Airflows, and for idle runs.
+_LEASE_SECONDS = 30 * 60
+
+
+class Turns:
+    """How one project's tasks in one run take turns with other runs."""
+
+    def __init__(self, run: TaskRun, settings: Settings, *, plan_id: str, finish_id: str) -> None:
+        self._run = run
+        self._settings = settings
+        self._plan_id = plan_id
+        self._finish_id = finish_id
+        self._airflow = digest(conf.get("api", "base_url", fallback=""))
+
+    def wait_for_earlier_runs(self) -> None:
+        """Reschedule the task while an earlier run of the same backfill, or of the schedule, has not ended."""
+        run, ti = self._run, self._run.ti
+        if run.run_type not in ("backfill", "scheduled") or ti.get_dr_count(dag_id=ti.dag_id, states=["running"]) < 2:
+            return
+        position = (run.dag_run.start_date, run.dag_run.logical_date)
+        earlier = sorted(
+            (other.start_date, other.logical_date, other.run_id)
+            for other in list_runs(ti.dag_id, "running")
+            if other.run_type == run.run_type and other.start_date and (other.start_date, other.logical_date) < position
+        )
+        run_ids = [run_id for _, _, run_id in earlier if run_id != ti.run_id]
+        task_ids = [self._plan_id, self._finish_id]
+        states = ti.get_task_states(dag_id=ti.dag_id, task_ids=task_ids, run_ids=run_ids) if run_ids else {}
+        ahead = [
+            run_id
+            for run_id in run_ids
+            if states.get(run_id, {}).get(self._finish_id, "removed") not in FINISHED_STATES
+            # A scheduled run that has not reached the project, as behind a sensor, holds nobody up.
+            and (run.run_type == "backfill" or states[run_id].get(self._plan_id))
+        ]
+        if ahead:
+            self._wait(f"the run {ahead[-1]}, which comes first", position=len(ahead))
+
+    def locks(
+        self, warehouse: "Warehouse", targets: Iterable[Target], *, shared: bool, alone: bool = False
+    ) -> TableLocks:
+        """Return the run's locks on these tables, which end with its last task. `alone`: with this task instead."""
+        ti = self._run.ti
+        last_task_id = ti.task_id if alone else self._finish_id
+        owner = Lock(
+            airflow=self._airflow, dag_id=ti.dag_id, run_id=ti.run_id, last_task_id=last_task_id, shared=shared
+        )
+        return TableLocks(warehouse.shared_states, owner, targets, _LEASE_SECONDS, self._is_abandoned)
+
+    def acquire(self, locks: TableLocks) -> None:
+        """Take the locks, or reschedule the task."""
+        try:
+            locks.acquire()
+        except TablesBusy as busy:
+            self._wait(f"{busy}, which writes the same tables", since=datetime.fromtimestamp(busy.holder.since, UTC))
+
+    def other_backfill_runs(self, prefix: str, refreshed_task_ids: Collection[str]) -> list[BackfillRun]:
+        """Return the DAG's other backfill runs that have yet to plan, and to write every table that is refreshed."""
+        run, ti = self._run, self._run.ti
+        # Queued ones first, so that none is missed as it starts.
+        found = {other.run_id: other for state in ("queued", "running") for other in list_runs(ti.dag_id, state)}
+        runs = []
+        for other in found.values():
+            if other.run_type != "backfill" or other.run_id == ti.run_id:
+                continue
+            if other.clear_number:
+                states = ti.get_task_states(dag_id=ti.dag_id, run_ids=[other.run_id]).get(other.run_id, {})
+                if any(states.get(task_id) in FINISHED_STATES for task_id in (self._plan_id, *refreshed_task_ids)):
+                    continue
+            runs.append(
+                BackfillRun(int(other.logical_date.timestamp()), run.request(prefix, other.conf), other.clear_number)
+            )
+        return runs
+
+    def wait_for_tasks(self, task_ids: list[str]) -> NoReturn:
+        """Reschedule the task, because tasks of its own run are still at work."""
+        self._wait(f"the task {task_ids[0]}")
+
+    def _is_abandoned(self, lock: Lock) -> bool:
+        ti = self._run.ti
+        if lock.airflow != self._airflow:
+            return has_expired(lock)
+        if not ti.get_dr_count(dag_id=lock.dag_id, run_ids=[lock.run_id], states=["running"]):
+            return True
+        states = ti.get_task_states(dag_id=lock.dag_id, run_ids=[lock.run_id]).get(lock.run_id, {})
+        if states.get(lock.last_task_id, "removed") in FINISHED_STATES:
+            return True
+        # An idle run takes its locks again when it goes on.
+        is_idle = not any(state in WORKING_STATES for state in states.values())
+        return is_idle and (has_expired(lock) or is_paused(ti, lock.dag_id))
+
+    def _wait(self, whom: str, *, position: int = 1, since: datetime | None = None) -> NoReturn:
+        now = datetime.now(UTC)
+        began = self._run.ti.get_first_reschedule_date(self._run.context) or now  # type: ignore[arg-type]
+        if (now - max(began, since or began)).total_seconds() > self._settings.wait_timeout * position:
+            raise SqlxError(
+                f"Nothing was written. This task has waited longer than `wait_timeout` for {whom}. "
+                "Let that end, or mark it as failed, and then clear this task."
+            )
+        log.info("Waiting for %s.", whom)
+        # Those far back in a backfill need not ask as often.
+        seconds = self._settings.wait_interval * max(position // 3, 1)
+        raise AirflowRescheduleException(now + timedelta(seconds=seconds))

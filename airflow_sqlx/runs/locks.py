@@ -1,0 +1,165 @@
+"""Keeps two runs from writing one table at once, whichever DAG or command they come from."""
+
+import threading
+import time
+from base64 import urlsafe_b64encode
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from hashlib import sha256
+
+from msgspec.structs import replace
+
+from airflow_sqlx.errors import SqlxError
+from airflow_sqlx.graph.model import Target
+from airflow_sqlx.warehouse.shared_state import EVERY_TABLE, Dataset, Lock, SharedState, SharedStates
+
+_HASH_LENGTH = 4
+
+
+class TablesBusy(Exception):
+    """Another run holds a table that this one needs."""
+
+    def __init__(self, holder: Lock) -> None:
+        super().__init__(describe_holder(holder))
+        self.holder = holder
+
+
+def describe_holder(lock: Lock) -> str:
+    """Return the run that holds a lock, in words."""
+    return f"the run {lock.run_id} of the DAG {lock.dag_id}" if lock.airflow else f"the command-line run {lock.run_id}"
+
+
+def has_expired(lock: Lock) -> bool:
+    """Return whether the holder has not renewed the lock in time."""
+    return lock.expires < time.time()
+
+
+class TableLocks:
+    """One run's locks on the tables that it writes.
+
+    A run takes all of its locks or none, so two runs never wait for each other. A lock is a lease: its holder renews it
+    while it works, and a holder that is killed loses it. `is_abandoned` may know better than the lease, as Airflow does
+    about its own runs.
+    """
+
+    def __init__(
+        self,
+        states: SharedStates,
+        owner: Lock,
+        targets: Iterable[Target],
+        lease_seconds: int,
+        is_abandoned: Callable[[Lock], bool] = has_expired,
+    ) -> None:
+        self._states = states
+        self._owner = owner
+        self._lease_seconds = lease_seconds
+        self._is_abandoned = is_abandoned
+        self._tables: dict[Dataset, set[str]] = defaultdict(set)
+        for target in targets:
+            self._tables[states.dataset_of(target)].add(_hashed(target.name))
+        self.datasets = sorted(self._tables)
+
+    def acquire(self) -> None:
+        """Take or renew every lock, or raise TablesBusy and hold none."""
+        try:
+            for dataset in self.datasets:
+                self._with_lock(dataset, self._states.read(dataset))
+            for dataset in self.datasets:
+                self._states.update(dataset, partial(self._with_lock, dataset))
+        except TablesBusy:
+            self.release(read_first=False)
+            raise
+
+    def acquire_waiting(self, timeout: float, should_stop: Callable[[], bool], on_wait: Callable[[str], None]) -> None:
+        """Take the locks, waiting in this process. Raise SqlxError after `timeout` seconds behind one run."""
+        holder, since, pause = "", 0.0, 0.5
+        while True:
+            try:
+                return self.acquire()
+            except TablesBusy as busy:
+                if str(busy) != holder:
+                    holder, since = str(busy), time.monotonic()
+                    on_wait(f"Waiting for {holder}, which writes the same tables.")
+            if should_stop() or time.monotonic() - since > timeout:
+                raise SqlxError(f"Nothing was written: {holder} still holds tables that this run writes.")
+            time.sleep(pause)
+            pause = min(pause * 2, 3)
+
+    def are_held(self) -> bool:
+        """Return whether the run holds its locks, and renew those that are past half of their lease."""
+        for dataset in self.datasets:
+            own = self._own(self._states.read(dataset))
+            if own is None or not (own.tables == EVERY_TABLE or self._tables[dataset] <= _split(own.tables)):
+                return False
+            if own.expires - time.time() < self._lease_seconds / 2:
+                self._states.update(dataset, self._renewed)
+        return True
+
+    def release(self, *, read_first: bool = True) -> None:
+        """Give up the locks that the run holds."""
+        for dataset in self.datasets:
+            if self._own(self._states.read(dataset) if read_first else self._states.last_read(dataset)):
+                self._states.update(dataset, self._without_lock)
+
+    @contextmanager
+    def kept_alive(self, on_loss: Callable[[], None] = lambda: None) -> Iterator[None]:
+        """Renew the locks in the background until the block ends."""
+        ended = threading.Event()
+
+        def renew() -> None:
+            while not ended.wait(self._lease_seconds / 4):
+                # The next round may get through, well before the lease ends.
+                with suppress(SqlxError):
+                    if not self.are_held():
+                        on_loss()
+
+        thread = threading.Thread(target=renew, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            thread.join()
+
+    def _with_lock(self, dataset: Dataset, state: SharedState) -> SharedState:
+        now, own, wanted = int(time.time()), self._own(state), self._tables[dataset]
+        kept = []
+        for other in (lock for lock in state.locks if lock is not own):
+            overlaps = other.tables == EVERY_TABLE or not wanted.isdisjoint(_split(other.tables))
+            in_the_way = overlaps and not (other.shared and self._owner.shared)
+            if (in_the_way or has_expired(other)) and self._is_abandoned(other):
+                continue
+            if in_the_way:
+                raise TablesBusy(other)
+            kept.append(other)
+        since, expires = own.since if own else now, now + self._lease_seconds
+        lock = replace(self._owner, tables="".join(sorted(wanted)), since=since, expires=expires)
+        return replace(state, locks=(*kept, lock))
+
+    def _renewed(self, state: SharedState) -> SharedState:
+        own, expires = self._own(state), int(time.time()) + self._lease_seconds
+        return replace(
+            state, locks=tuple(replace(lock, expires=expires) if lock is own else lock for lock in state.locks)
+        )
+
+    def _without_lock(self, state: SharedState) -> SharedState:
+        own = self._own(state)
+        return replace(state, locks=tuple(lock for lock in state.locks if lock is not own))
+
+    def _own(self, state: SharedState) -> Lock | None:
+        return next((lock for lock in state.locks if _identity(lock) == _identity(self._owner)), None)
+
+
+def _identity(lock: Lock) -> tuple[str, ...]:
+    return lock.airflow, lock.dag_id, lock.run_id, lock.last_task_id
+
+
+def _hashed(name: str) -> str:
+    """Return a short hash, so that thousands of tables fit. Two names with one hash only cost a wait."""
+    return urlsafe_b64encode(sha256(name.encode()).digest()).decode()[:_HASH_LENGTH]
+
+
+def _split(tables: str) -> set[str]:
+    return {tables[start : start + _HASH_LENGTH] for start in range(0, len(tables), _HASH_LENGTH)}

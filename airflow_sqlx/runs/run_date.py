@@ -1,0 +1,74 @@
+"""Works out which date a run loads, from its logical date and its vars."""
+
+import re
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+
+from airflow_sqlx.config.dag_options import ProjectOptions
+from airflow_sqlx.config.variables import is_template
+from airflow_sqlx.planning.dates import DAY
+from airflow_sqlx.planning.load import RunDate
+from airflow_sqlx.planning.table_record import digest
+from airflow_sqlx.runs.schedule import Schedule
+
+# An XCom counts, because it may well be the run's date.
+_READS_DATE = re.compile(
+    r"(?<![\w.])(?:(?:local_|next_|prev_|yesterday_|tomorrow_)?(?:ds|ts)(?:_nodash\w*)?|\w*(?:logical|execution)_date\w*"
+    r"|\w*data_interval_\w+|dag_run|ti|task_instance|triggering_\w+_events)\b"
+)
+_ONLY_A_DATE = re.compile(r"\d{4}(?:[-/_]?\d\d){0,2}")
+_HOUR = 3600
+
+
+def date_vars(options: ProjectOptions, given: Iterable[str] = ()) -> list[str]:
+    """Return the names of the vars that hold a run's date: templates that read it, and dates that the run has set."""
+    templates = {name for name, value in options.vars.items() if is_template(value) and _READS_DATE.search(value)}
+    return sorted(templates | {name for name in given if options.run_vars.get(name) == "date"})
+
+
+def run_date(
+    options: ProjectOptions,
+    variables: Mapping[str, str],
+    given: Mapping[str, str],
+    logical_date: datetime,
+    schedule: Schedule,
+    *,
+    on_schedule: bool,
+) -> RunDate:
+    """Return the date of a run with these rendered vars, of which it set `given` itself."""
+    values = {name: variables[name] for name in date_vars(options, given)}
+    by_hand = [value for name, value in values.items() if name in given]
+    moment = min(_moments(by_hand), default=int(logical_date.timestamp()))
+    if not values:
+        return RunDate(moment=moment, on_schedule=on_schedule)
+    times = [value for value in values.values() if not _ONLY_A_DATE.fullmatch(value)]
+    period = schedule.period_at(moment) if schedule.is_known else _HOUR if any(map(_has_digits, times)) else DAY
+    if not times:
+        period = max(period, DAY)
+    # Of a window's two ends, the run is known by the earlier, unless that is a long way back.
+    near = [
+        each for each in _moments(times if period < DAY else values.values()) if moment - each <= 32 * max(period, DAY)
+    ]
+    return RunDate(
+        moment=moment,
+        key=digest(values),
+        period=period,
+        offset=min(near, default=moment) - moment,
+        on_schedule=on_schedule,
+        set_by_hand=bool(by_hand),
+    )
+
+
+def _has_digits(value: str) -> bool:
+    return any(map(str.isdigit, value))
+
+
+def _moments(values: Iterable[str]) -> list[int]:
+    moments = []
+    for value in values:
+        try:
+            moment = datetime.fromisoformat(value)
+        except ValueError:
+            continue
+        moments.append(int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()))
+    return moments

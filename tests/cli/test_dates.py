@@ -1,0 +1,310 @@
+"""Loading dates again from the command line, judged by the rows that are left."""
+
+import subprocess
+import time
+
+import pytest
+
+from tests.cli.conftest import COMMAND
+from tests.support.proxy import Proxy
+from tests.support.warehouse import rows
+
+pytestmark = pytest.mark.usefixtures("emulator")
+
+DAY = "date '${dataform.projectConfig.vars.day}'"
+DAILY = 'vars: {day: "{{ ds }}"}\n'
+SOURCE = 'config { type: "declaration" }'
+INCREMENTAL = 'config { type: "incremental" }'
+ONE_DAY = f"{INCREMENTAL} select id, day from ${{ref('src')}} where day = {DAY}"
+TOTALS = f"{INCREMENTAL} select day, sum(amount) as total from ${{ref('src')}} where day = {DAY} group by day"
+
+
+def first_build(condition):
+    where = f"${{when(incremental(), `day = {DAY}`, `{condition}`)}}"
+    return f"{INCREMENTAL} select id, day from ${{ref('src')}} where {where}"
+
+
+class Shop:
+    """A project with a table `t`, over a source that has rows 1 and 11 for the 1st, 2 for the 2nd and 3 for the 3rd."""
+
+    def __init__(self, cli, write, bigquery, dataset):
+        self.cli, self.write, self.bigquery, self.dataset = cli, write, bigquery, dataset
+        self.sql("create schema {ds}; create table {ds}.src (id int64, day date, amount float64)")
+        for row in ((1, 1), (11, 1), (2, 2), (3, 3)):
+            self.arrives(*row)
+
+    def define(self, t, settings="", **others):
+        self.folder = self.write(src=SOURCE, t=t, airflow_yaml=DAILY + settings, **others)
+
+    def sql(self, text):
+        return rows(self.bigquery, text.replace("{ds}", self.dataset))
+
+    def arrives(self, number, day):
+        self.sql(f"insert into {{ds}}.src values ({number}, '2026-01-0{day}', 0.1)")
+
+    def run(self, day, *flags, code=0):
+        return self._call(code, "--date", f"2026-01-0{day}", *flags)
+
+    def backfill(self, first, last, *flags, code=0):
+        return self._call(code, "--from", f"2026-01-0{first}", "--to", f"2026-01-0{last}", *flags)
+
+    def column(self, name="id"):
+        return sorted(value for (value,) in self.sql(f"select {name} from {{ds}}.t"))
+
+    def _call(self, code, *flags):
+        done = self.cli("run", self.folder, "--json", *flags)
+        assert done.code == code, done.err
+        return [entry for entry in done.json()["actions"] if entry["id"].endswith(".t")]
+
+
+@pytest.fixture
+def shop(cli, project, bigquery, dataset):
+    return Shop(cli, project, bigquery, dataset)
+
+
+def test_a_date_loaded_again_gains_its_late_rows_and_twins_stay_twins(shop):
+    shop.define(ONE_DAY)
+    shop.backfill(1, 2)
+    shop.arrives(2, 2)
+    shop.arrives(22, 2)
+    [report] = shop.run(2)
+    assert (report["rows_found"], report["rows_written"], shop.column()) == (1, 2, [1, 2, 2, 11, 22])
+    [report] = shop.run(2)
+    assert (report["rows_found"], report["wrote"], shop.column()) == (3, False, [1, 2, 2, 11, 22])
+    assert "rows already there: 3, added: 0" in report["reason"]
+
+
+def test_an_ordinary_run_does_not_read_the_table(shop):
+    shop.define(ONE_DAY)
+    shop.run(1)
+    [report] = shop.run(2)
+    assert (report["sql"].count(f"{shop.dataset}.t`"), report["sql"].count(";"), shop.column()) == (1, 1, [1, 2, 11])
+
+
+@pytest.mark.parametrize("condition", ["true", "false", "day >= '2026-01-03'"])
+@pytest.mark.parametrize("dates", [(1, 3), (3, 1)])
+def test_a_backfill_leaves_each_date_once_whatever_the_build_loads(shop, condition, dates):
+    shop.define(first_build(condition))
+    for _ in range(2):
+        modes = [report["mode"] for report in shop.backfill(*dates, "--full-refresh")]
+        assert (modes[1:], shop.column()) == (["incremental"] * 2, [1, 2, 3, 11])
+    assert modes[0] == "rebuild"
+
+
+@pytest.mark.parametrize(
+    ("value", "before"),
+    [
+        ("current_timestamp()", ""),
+        ("generate_uuid()", ""),
+        ("began", "pre_operations { declare began timestamp default current_timestamp() }"),
+        ("timestamp '${new Date().toISOString()}'", ""),
+    ],
+)
+def test_a_load_time_or_a_random_id_does_not_make_a_row_new(shop, value, before):
+    shop.define(ONE_DAY.replace("id, day", f"id, day, {value} as stamp") + "\n" + before)
+    shop.run(1)
+    assert shop.cli("run", shop.folder, "--date", "2026-01-01T09:00").code == 0
+    assert shop.column() == [1, 11]
+
+
+def test_nor_does_a_load_time_from_upstream(shop):
+    staging = ONE_DAY.replace("incremental", "table").replace("id, day", "*, current_timestamp() as seen")
+    shop.define(f"{INCREMENTAL} select * from ${{ref('staging')}}", staging=staging)
+    shop.run(1)
+    shop.run(1)
+    assert shop.column() == [1, 11]
+
+
+def test_a_changed_total_stops_the_write_until_reloads_says_what_to_do(shop):
+    shop.define(TOTALS)
+    shop.backfill(1, 2)
+    shop.arrives(22, 2)
+    [report] = shop.run(2, code=1)
+    assert "`reloads: {t: {replace_by: day}}`" in report["message"]
+    assert shop.column("round(total, 1)") == [0.1, 0.2]
+    shop.define(TOTALS, "reloads: {t: {replace_by: day}}")
+    shop.run(2)
+    assert shop.column("round(total, 1)") == [0.2, 0.2]
+    shop.define(TOTALS, "reloads: {t: append}")
+    shop.run(2)
+    assert shop.column("round(total, 1)") == [0.2, 0.2, 0.2]
+
+
+def test_replacing_by_two_columns_keeps_other_combinations(shop):
+    shop.define(ONE_DAY, "reloads: {t: {replace_by: [day, id]}}")
+    shop.run(1)
+    shop.sql("delete from {ds}.src where id = 11")
+    shop.run(1)
+    assert shop.column() == [1, 11]
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"), [("{tt: append}", "Did you mean 't'"), ("{t: {replace_by: dy}}", "'dy'")]
+)
+def test_a_wrong_reloads_setting_is_named(shop, setting, message):
+    shop.define(ONE_DAY)
+    shop.run(1)
+    shop.define(ONE_DAY, f"reloads: {setting}")
+    done = shop.cli("run", shop.folder, "--date", "2026-01-01")
+    assert (done.code, message in done.out + done.err, shop.column()) == (1, True, [1, 11])
+
+
+def test_equal_rows_of_different_dates_are_all_kept_in_a_table_with_no_date(shop):
+    shop.arrives(1, 2)
+    shop.define(ONE_DAY.replace("id, day", "id"))
+    shop.backfill(1, 3)
+    shop.run(2)
+    assert shop.column() == [1, 1, 2, 3, 11]
+
+
+def test_a_table_that_deletes_its_own_rows_first_takes_a_changed_version(shop):
+    delete = f"delete from ${{self()}} old where old.id in (select id from ${{ref('src')}} where day = {DAY}) -- again"
+    shop.define(
+        ONE_DAY.replace("id, day", "id, amount") + f"\npre_operations {{ ${{when(incremental(), `{delete}`)}}\n}}"
+    )
+    shop.backfill(1, 2)
+    shop.sql("update {ds}.src set amount = 5 where id = 2")
+    shop.run(2)
+    assert shop.column("amount") == [0.1, 0.1, 5]
+
+
+def test_a_watermark_takes_late_rows_of_a_date_that_ran(shop):
+    newer = "${when(incremental(), `and id > (select max(id) from ${self()})`)}"
+    shop.define(f"{ONE_DAY} {newer}")
+    shop.run(1)
+    shop.arrives(12, 1)
+    shop.run(1)
+    assert shop.column() == [1, 11, 12]
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        'uniqueKey: ["nothing"]',
+        """uniqueKey: ["id"], bigquery: { partitionBy: "day", updatePartitionFilter: "day > '2026-06-01'" }""",
+    ],
+)
+def test_a_merge_does_not_double_the_rows_that_it_cannot_match(shop, config):
+    query = ONE_DAY.replace("id, day", "id, day, cast(null as int64) as nothing")
+    shop.define(query.replace('"incremental"', f'"incremental", {config}'))
+    shop.backfill(1, 2)
+    shop.backfill(1, 3)
+    assert shop.column() == [1, 2, 3, 11]
+
+
+@pytest.mark.parametrize("column", ["day", "timestamp(day) as day"])
+def test_a_comparison_reads_only_the_partitions_concerned(shop, column):
+    by = "day" if column == "day" else "date(day)"
+    layout = f'"incremental", bigquery: {{ partitionBy: "{by}", requirePartitionFilter: true }}'
+    shop.define(ONE_DAY.replace('"incremental"', layout).replace("id, day", f"id, {column}"))
+    shop.backfill(1, 3)
+    [report] = shop.run(2)
+    assert (report["rows_found"], report["rows_written"]) == (1, 0)
+    assert "DATAFORM_DEST.`day` BETWEEN sqlx_first AND sqlx_last" in report["sql"]
+
+
+def test_hourly_runs_tell_their_hours_apart(shop):
+    shop.sql(
+        "create table {ds}.hits as select n as id, timestamp_add(timestamp '2026-01-01', interval 25 * n minute) as ts "
+        "from unnest(generate_array(0, 6)) as n"
+    )
+    hour = "timestamp '${dataform.projectConfig.vars.hour}'"
+    counts = f"""select date(ts) as day, extract(hour from ts) as hour, count(*) as n
+        from {shop.dataset}.hits where timestamp_trunc(ts, hour) = {hour} group by 1, 2"""
+    shop.folder = shop.write(t=f"{INCREMENTAL} {counts}", airflow_yaml='schedule: "@hourly"\nvars: {hour: "{{ ts }}"}')
+    hours = ("run", shop.folder, "--from", "2026-01-01T00:00", "--to", "2026-01-01T02:00")
+    assert (shop.cli(*hours).code, shop.cli(*hours).code, shop.column("n")) == (0, 0, [2, 2, 3])
+    shop.sql("insert into {ds}.hits values (9, '2026-01-01 01:01:00')")
+    assert (shop.cli(*hours).code, shop.column("n")) == (1, [2, 2, 3])
+
+
+def test_runs_for_other_regions_add_to_one_date(shop):
+    regional = TOTALS.replace("select day", "select '${dataform.projectConfig.vars.region}' as region, day")
+    shop.define(regional)
+    for region in ("eu", "us", "eu"):
+        shop.run(1, "--vars", f"region={region}")
+    assert shop.column("region") == ["eu", "us"]
+
+
+def test_a_date_set_by_hand_counts_as_that_date(shop):
+    shop.define(ONE_DAY)
+    shop.run(1)
+    shop.run(1, "--vars", "day=2026-01-03")
+    shop.run(2)
+    shop.run(3)
+    assert shop.column() == [1, 2, 3, 11]
+
+
+def test_a_table_that_has_lost_its_labels_is_compared(shop):
+    shop.define(ONE_DAY)
+    shop.backfill(1, 2)
+    shop.sql("create table {ds}.copy as select * from {ds}.t; drop table {ds}.t; alter table {ds}.copy rename to t")
+    shop.run(2)
+    shop.run(3)
+    assert shop.column() == [1, 2, 3, 11]
+
+
+def test_a_refreshing_backfill_stops_before_it_drops_a_date_next_to_it(shop):
+    shop.define(ONE_DAY)
+    shop.backfill(1, 2)
+    [report] = shop.backfill(3, 4, "--full-refresh", code=1)
+    assert "would drop 2026-01-02" in report["message"]
+    assert shop.column() == [1, 2, 11]
+    shop.backfill(3, 4, "--full-refresh", "--drop-other-dates")
+    assert shop.column() == [3]
+
+
+def test_but_not_if_the_rebuild_has_that_date(shop):
+    shop.define(first_build("true"))
+    shop.backfill(1, 2)
+    shop.sql("update {ds}.src set id = id + 100 where true")
+    shop.backfill(3, 3, "--full-refresh")
+    assert shop.column() == [101, 102, 103, 111]
+
+
+def test_a_backfill_goes_on_under_its_id_without_rebuilding_again(shop):
+    shop.define(f"{ONE_DAY} and if(day = '2026-01-02', error('not yet'), true)")
+    shop.run(3)
+    flags = ("--full-refresh", "--run-id", shop.dataset)
+    assert [report["status"] for report in shop.backfill(1, 3, *flags, code=1)] == ["succeeded", "failed"]
+    shop.define(ONE_DAY)
+    shop.backfill(1, 3, *flags)
+    assert shop.column() == [1, 2, 3, 11]
+
+
+@pytest.mark.parametrize("kind", ["table", "view"])
+def test_a_table_is_not_written_from_staging_of_another_date(shop, kind):
+    through = "config { type: 'view' } select * from ${ref('staging')}"
+    shop.define(
+        f"{INCREMENTAL} select * from ${{ref('through')}}",
+        staging=ONE_DAY.replace("incremental", kind),
+        through=through,
+    )
+    shop.run(1)
+    [report] = shop.run(2, "--actions", "t", code=1)
+    assert "staging was last built for 2026-01-01" in report["message"]
+    shop.run(1, "--actions", "t")
+    shop.run(2, "--actions", "t", "--include-deps")
+    assert shop.column() == [1, 2, 11]
+
+
+def test_a_command_waits_for_another_and_only_where_they_share_a_table(shop, warehouse_url, monkeypatch):
+    shop.define(ONE_DAY, other='config { type: "table" } select 1 as n')
+    shop.run(1)
+    monkeypatch.setenv("AIRFLOW__SQLX__WAIT_TIMEOUT", "1")
+    with Proxy(warehouse_url) as proxy:
+        monkeypatch.setenv("BIGQUERY_EMULATOR_HOST", proxy.url)
+        held = proxy.hold_job("INSERT INTO")
+        command = [COMMAND, "run", shop.folder, "--actions", "t", "--date", "2026-01-02", "--run-id", "holder"]
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as holder:
+            assert held.started.wait(120)
+            waiter = shop.cli("run", shop.folder, "--date", "2026-01-02")
+            assert (waiter.code, "the command-line run holder still holds" in waiter.err) == (1, True)
+            assert shop.cli("run", shop.folder, "--actions", "other").code == 0
+            holder.kill()
+        # The lease runs out while the killed command's job still runs. The next run waits for that job.
+        now = time.time
+        monkeypatch.setattr(time, "time", lambda: now() + 180)
+        held.polls = 2
+        shop.run(2)
+    assert (held.ended.is_set(), shop.column()) == (True, [1, 2, 11])
