@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks.bench import Bench, Sizes
 from benchmarks.peers import COSMOS, DATAFORM_CLI, DATAFORM_CORE
 from benchmarks.processes import CommandFailed, Stopwatch
-from benchmarks.rows import compiling, orchestrating, scaling, traffic
+from benchmarks.rows import compiling, orchestrating, reloading, scaling, traffic
 from benchmarks.table import HEADER
 
 ROWS = {
@@ -22,6 +22,7 @@ ROWS = {
     "parse": orchestrating.parse,
     "task": orchestrating.task,
     "traffic": traffic.traffic,
+    "reload": reloading.reloading,
     "scale": scaling.scale,
     "start": compiling.start_up,
 }

@@ -17,7 +17,7 @@ from airflow_sqlx.planning.history import DatesAtRisk, Overlap, Repeat
 from airflow_sqlx.planning.load import Load
 from airflow_sqlx.planning.plan import Phase, PlanError, stop_message
 from airflow_sqlx.planning.rendering import render
-from airflow_sqlx.planning.repeats import reads_itself
+from airflow_sqlx.planning.repeats import is_repeatable, reads_itself
 from airflow_sqlx.planning.script import Parts, Write
 from airflow_sqlx.planning.table_state import Field, TableState
 from airflow_sqlx.sql.quoting import quote_name, quote_string
@@ -102,7 +102,15 @@ def write_missing_rows(
     leading.append((Phase.COMPARE, render("drop_held_rows", **values)))
     missing = Fitting(columns=fit.columns, query=f"SELECT * FROM {_COMPARED}", dropped=fit.dropped)
     write = strategies.write_incrementally(table, incremental, state, missing)
-    return write.after(leading, tidy=(f"DROP TABLE {_COMPARED}", f"DROP TABLE {_HELD}"))
+    tidy = [f"DROP TABLE {_HELD}", f"DROP TABLE {_COMPARED}"]
+    if repeat.by_this_task and incremental.strategy == "append" and _would_repeat_post_operations(parts):
+        tidy.insert(1, f"IF NOT EXISTS(SELECT 1 FROM {_COMPARED}) THEN {tidy[1]}; RETURN; END IF")
+    return write.after(leading, tidy=tuple(tidy))
+
+
+def _would_repeat_post_operations(parts: Parts) -> bool:
+    """Return whether the post-operations would do their work twice, and can be left out where no row is added."""
+    return not (is_repeatable(parts.after) or any(statement.persists for statement in parts.before))
 
 
 def stop_if_dates_are_lost(

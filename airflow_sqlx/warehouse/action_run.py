@@ -159,7 +159,7 @@ class ActionRun:
         unfinished_build = last.error is not None and plan.mode is not Mode.INCREMENTAL
         if self._may_load_again and not unfinished_build and not job_labels.is_format_1(last):
             return not (job_labels.was_before_clear(last, self._load) or self._edited(last))
-        return last.error is not None or not self._ledger.has_success_marker(last)
+        return not self._ledger.has_success_marker(last)
 
     def _undone(self, job: Job) -> bool:
         """Return whether the table has been dropped or rebuilt since the job's script ended."""
@@ -408,7 +408,8 @@ class ActionRun:
     def _report(self, plan: Plan) -> Report:
         series = self._ledger.series()
         counts = self._counts(series) if plan.mode in (Mode.INCREMENTAL, Mode.OPERATION) else RowCounts()
-        marker = None if self._harmless or self._may_load_again else self._ledger.success_marker(series[-1])
+        needs_marker = series[-1].error is not None or not (self._harmless or self._may_load_again)
+        marker = self._ledger.success_marker(series[-1]) if needs_marker else None
         shown, notes = series[-1], _count_notes(counts)
         found = counts.deleted if self._load.replace_by else counts.found
         if plan.cause is Cause.OWN_DATE:

@@ -6,6 +6,7 @@ from functools import partial
 
 from airflow_sqlx.compiler.api import compile_project
 from airflow_sqlx.warehouse.local import local_warehouse
+from airflow_sqlx.warehouse.shared_state import TABLE_NAME
 from benchmarks import airflows
 from benchmarks.bench import Bench
 from benchmarks.peers import copy_for_dataform, dataform_cli
@@ -31,21 +32,11 @@ def traffic(bench: Bench) -> Iterator[Row]:
     actions = len(compile_project(bench.project(bench.sizes.traffic)).actions)
     our_runs, their_runs = _calls_of(partial(_run_dag, bench)), _calls_of(partial(_run_dataform, bench))
     for name, calls, theirs in zip(_RUNS, our_runs, their_runs, strict=True):
-        safety = [call for call in calls if _is_for_safety(call)]
-        ours = [call for call in calls if not _is_for_safety(call)]
-        jobs = _jobs(ours)
-        yield judged(f"{name}: jobs", str(jobs), f"{actions} actions", jobs / actions, " for each", _NO_MORE)
         for what, count in (("jobs", _jobs), ("calls", len)):
-            against, ratio = f"`dataform run`: {count(theirs)}", count(ours) / count(theirs)
-            yield judged(f"{name}: {what}", str(count(ours)), against, ratio, " times as many", _NO_MORE)
-        yield Row(f"{name}: more for the safety rules", f"{len(safety)} calls, {_jobs(safety)} of them empty jobs")
-
-
-def _is_for_safety(call: Call) -> bool:
-    """A receipt, a search for an earlier try's job, or a look at the row access policies that a rebuild would drop."""
-    return (
-        call.job_id.endswith("_ok") or (call.kind, call.status) == ("jobs.get", 404) or "rowAccessPolicies" in call.kind
-    )
+            against, ratio = f"`dataform run`: {count(theirs)}", count(calls) / count(theirs)
+            yield judged(f"{name}: {what}", str(count(calls)), against, ratio, " times as many", _NO_MORE)
+        locks = sum(TABLE_NAME in f"{call.path}{call.body}" for call in calls)
+        yield Row(f"{name}: of those calls, for locks", f"{locks}, for {actions} actions")
 
 
 def _jobs(calls: list[Call]) -> int:

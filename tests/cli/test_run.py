@@ -44,7 +44,7 @@ def count(bigquery, dataset):
 def tables(bigquery, dataset):
     def names():
         with suppress(NotFound):
-            return {table.table_id for table in bigquery.list_tables(dataset)}
+            return {table.table_id for table in bigquery.list_tables(dataset)} - {"_sqlx_state"}
         return set()
 
     return names
@@ -112,7 +112,7 @@ def test_the_same_run_id_goes_on_without_repeating_a_write(cli, project, count):
 def test_action_retry_limit(cli, project, monkeypatch, warehouse_url, tables, limit, code):
     with Proxy(warehouse_url) as proxy:
         monkeypatch.setenv("BIGQUERY_EMULATOR_HOST", proxy.url)
-        proxy.refuse("tables.get", 403)
+        proxy.refuse("tables.get", 403, match="/log")
         assert cli("run", project(log=APPEND), "--action-retry-limit", limit).code == code
     assert len(tables()) == limit
 
@@ -137,7 +137,7 @@ def test_it_does_not_guess_among_dags_that_write_different_tables(cli, project, 
     assert done.code == 2
     assert "--dag-id: x, y" in done.err
     assert cli("run", folder, "--dag-id", "y").code == 0
-    assert [table.table_id for table in bigquery.list_tables(dataset)] == ["y_log"]
+    assert [table.table_id for table in bigquery.list_tables(dataset)] == ["_sqlx_state", "y_log"]
 
 
 def test_dry_run_and_plan_write_nothing(cli, project, bigquery, dataset):

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from airflow_sqlx.planning.repeats import is_blind_append, is_harmless_to_repeat, is_repeatable
+from airflow_sqlx.planning.repeats import is_harmless_to_repeat, is_repeatable, may_load_again
 from airflow_sqlx.planning.script import assemble, disassemble
 from airflow_sqlx.sql.statements import split
 from tests.planning.shapes import action_of
@@ -83,23 +83,25 @@ def test_repeatable(sql, repeatable):
 
 
 @pytest.mark.parametrize(
-    ("sql", "blind"),
+    ("sql", "safe"),
     [
         ("SELECT 1", True),
         ("SELECT '${self()}' AS source -- ds.t\nFROM other.ds.t, ds.t2, raw_ds.t, `proj.ds.t-x`", True),
         ("SELECT 1 ${when(!incremental(), `FROM ${self()}`)}", True),
         (
             "SELECT 1\npost_operations { GRANT `r` ON TABLE ${self()} TO 'x'; INSERT ds.log VALUES ('${self()}') }",
-            True,
+            False,
         ),
+        ("pre_operations { DELETE ${self()} WHERE n = 1 }\nSELECT 1", True),
+        ("pre_operations { DECLARE n DEFAULT (SELECT MAX(n) FROM ${self()}) }\nSELECT n", False),
         ("SELECT 1 FROM ${self()}", False),
         ("SELECT 1 FROM `proj`.`ds`.t", False),
         ("SELECT 1 AS n\nincremental_where { n > (SELECT MAX(n) FROM ds.t) }", False),
         ("pre_operations { EXECUTE IMMEDIATE 'DELETE ${self()} WHERE TRUE' }\nSELECT 1", False),
     ],
 )
-def test_blind_append(tmp_path, sql, blind):
-    assert is_blind_append(action_of(tmp_path, f'config {{ type: "incremental" }}\n{sql}')) == blind
+def test_loading_again(tmp_path, sql, safe):
+    assert may_load_again(action_of(tmp_path, f'config {{ type: "incremental" }}\n{sql}')) == safe
 
 
 @pytest.mark.parametrize(

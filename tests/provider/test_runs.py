@@ -56,7 +56,7 @@ def test_a_partial_run_refreshes_what_it_names_and_starts_no_other_task(airflow,
     run = airflow.run({"actions": ["a"], "tags": ["middle"], "full_refresh_tables": ["b"], "exclude": None})
     assert (values("a"), values("b"), values("c"), values("apart")) == ([1, 1], [2], [1], [1])
     assert run.with_state("skipped") == {"c", "apart"}
-    assert run.started == {"plan", f"{dataset}.a", f"{dataset}.b"}
+    assert run.started == {"plan", f"{dataset}.a", f"{dataset}.b", "finish", "done"}
     assert emitted(run) == {"a", "b"}
 
 

@@ -25,14 +25,14 @@ BRANCHING = """
 def test_a_partial_run_does_not_skip_what_follows_the_group(airflow):
     airflow.dag(FILES, BRANCHING)
     run = airflow.run({"actions": ["a"], "the_author_s_own": 1})
-    assert run.with_state("success") == {"choose", "plan", "a", "done", "afterwards"}
+    assert run.with_state("success") == {"choose", "plan", "a", "finish", "done", "afterwards"}
     assert run.with_state("skipped") == {"b"}
 
 
 def test_a_branch_that_skips_the_group_skips_all_of_it(airflow, bigquery, dataset):
     airflow.dag(FILES, BRANCHING)
     run = airflow.run({"go": False})
-    assert run.with_state("skipped") == {"plan", "a", "b", "done", "afterwards"}
+    assert run.with_state("skipped") == {"plan", "a", "b", "finish", "done", "afterwards"}
     assert dataset not in [found.dataset_id for found in bigquery.list_datasets()]
 
 

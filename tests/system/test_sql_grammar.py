@@ -1,13 +1,16 @@
 """Google's own parser must accept every shape of SQL that we generate, whatever the names and descriptions."""
 
 import json
+from itertools import product
 
 import pytest
 from zetasql.api import Parser
 from zetasql.types import LanguageOptions
 
+from airflow_sqlx.planning.history import DatesAtRisk, Overlap, Repeat
+from airflow_sqlx.planning.load import Load, RunDate
 from airflow_sqlx.planning.plan import Cause
-from airflow_sqlx.planning.planner import plan_action
+from airflow_sqlx.planning.planner import Precautions, plan_action
 from airflow_sqlx.planning.resuming import Progress
 from tests.planning.shapes import KnownFacts, action_of, actions_of, column, plan, state
 
@@ -103,12 +106,31 @@ def test_tables_and_their_assertions(parse, tmp_path, shape, operations):
         parse(script)
 
 
+@pytest.mark.parametrize("shape", [shape for shape, config in CONFIGS.items() if config["type"] == "incremental"])
+def test_comparisons(parse, tmp_path, shape):
+    deletes = "pre_operations { DELETE FROM ${self()} AS old WHERE old.`order` = 1 -- why\n}"
+    audits = "post_operations { INSERT INTO ds.log VALUES (1) }"
+    at_risk, scripts = DatesAtRisk(((0, 86399), (172800, 259199)), have_run=True), set()
+    for query, hooks, overlaps in zip(QUERIES, (deletes, audits), (list(Overlap)[:2], list(Overlap)[2:]), strict=False):
+        table = action_of(tmp_path, source(CONFIGS[shape], NAMES[2], query, hooks))
+        for existing, overlap, period, by in product(STATES[-3:], overlaps, (3600, 86400), ((), ("from", "order"))):
+            load = Load(
+                date=RunDate(moment=0, key="k", period=period), dated=True, replace_by=by, varying_vars=("order",)
+            )
+            precautions = Precautions(load, Repeat(overlap=overlap, by_this_task=True, rows_before=1), at_risk)
+            for refresh in (False, True):
+                scripts.add(plan(table, existing, refresh=refresh, precautions=precautions, query_columns=OLD).sql)
+    assert any("sqlx_rebuilt_rows" in script for script in scripts)
+    for script in scripts:
+        parse(script)
+
+
 @pytest.mark.parametrize("query", QUERIES)
 def test_a_rebuild_in_place_and_the_rest_of_a_swap(parse, tmp_path, query):
     table = action_of(tmp_path, source(CONFIGS["table"], NAMES[2], query, OPERATIONS))
     in_place = plan(table, STATES[5], query_columns=OLD, row_policies=["p"])
     rest = plan_action(
-        table, None, KnownFacts(), refresh=False, progress=Progress(cause=Cause.FULL_REFRESH, swapping=True)
+        table, None, KnownFacts(), Cause.ABSENT, progress=Progress(cause=Cause.FULL_REFRESH, swapping=True)
     )
     assert ("ON FALSE" in in_place.sql, rest.sql.startswith("ALTER TABLE")) == (True, True)
     parse(in_place.sql)

@@ -28,6 +28,8 @@ class TableHistory(RuleBasedStateMachine):
         # The model: the table's rows, or None before it exists, and the scripts that have run to their end.
         self.ids = None
         self.scripts = 0
+        # The run that alone has written the table, and the runs that have written it at all.
+        self.builder, self.writers = None, set()
 
     @initialize(strategy=st.sampled_from(list(STRATEGIES)), protected=st.booleans())
     def start(self, strategy, protected):
@@ -64,10 +66,14 @@ class TableHistory(RuleBasedStateMachine):
         assert project.tables() == ["audit", "t"]
 
     def _expect(self, number, refresh):
-        if self.ids is None or (refresh and not self.protected):
-            self.ids = {number}
-        elif self.strategy == "append" and number in self.ids:
-            return
+        first_time = number not in self.writers
+        self.writers.add(number)
+        if self.ids is None or (refresh and not self.protected and (first_time or self.builder == number)):
+            self.ids, self.builder = {number}, number
+        else:
+            self.builder = number if self.builder == number else None
+            if self.strategy == "append" and number in self.ids:
+                return
         self.ids.add(number)
         self.scripts += 1
 

@@ -32,7 +32,7 @@ def test_options_and_labels_are_on_every_job(project, proxy):
     project.options = msgspec.structs.replace(project.options, reservation="r/1", labels={"team": "data"})
     report = project.run(new_run(run_id="scheduled__2026-01-01T00:00:00+00:00 " + "é" * 80))
     jobs = [call for call in proxy.calls if call.kind == "jobs.insert"]
-    assert len(jobs) == 3, "the columns' probe, the write and the receipt"
+    assert len(jobs) == 2, "the columns' probe and the write"
     for job in jobs:
         labels, query = job.configuration["labels"], job.configuration["query"]
         assert (job.status, job.project, job.configuration["reservation"]) == (200, "pays", "r/1")
@@ -59,7 +59,7 @@ def test_with_no_location_set_a_retry_finds_its_job_in_a_region(project, proxy, 
     project.die("after")
     assert project.run(run, retries=1).job.location == "europe-west2"
     assert len(proxy.jobs("CREATE|INSERT")) == 1
-    assert project.run(run).wrote == (source != APPEND), "the receipt is found too"
+    assert project.run(run).wrote == (source != APPEND), "the clear is told from a retry"
 
 
 def test_missing_datasets_are_created_once_in_the_jobs_location_also_by_many_threads(project, proxy):
@@ -94,12 +94,13 @@ def test_an_operation_makes_no_dataset_that_it_does_not_name(project, proxy):
             'config { type: "assertion" }\nSELECT 1 AS id LIMIT 0',
             {"tables.get": 1, "jobs.insert": 1, "jobs.getQueryResults": 1},
         ),
-        (APPEND, {"tables.get": 1, "jobs.get": 1, "jobs.insert": 2}),
+        (APPEND, {"tables.get": 1, "jobs.get": 2, "tables.patch": 1, "jobs.insert": 1}),
     ],
     ids=["table", "view", "assertion", "incremental"],
 )
 def test_calls_in_a_steady_state(project, proxy, source, calls):
     project.define(t=source.replace(" }", ', description: "text" }', 1))
+    project.run()
     project.run()
     proxy.reset()
     project.run()

@@ -1,6 +1,7 @@
 """The mode table, by the rows that are left."""
 
 import logging
+import re
 
 import pytest
 from msgspec.structs import replace
@@ -47,7 +48,7 @@ def test_mode_table(project, existing, protected, refresh, mode, ids):
     report = project.run(refresh=refresh)
     assert (project.ids(), project.table().table_type, project.tables()) == (ids, "TABLE", ["t"])
     assert (report.mode, report.rows_written, report.wrote) == (mode, 1, True)
-    assert (plan.mode, plan.sql) == (mode, report.sql)
+    assert (plan.mode, plan.sql) == (mode, re.sub(r'OPTIONS \(labels = \[\("sqlx_.*\n', "", report.sql))
     if existing == "absent" or protected:
         assert "OR REPLACE" not in report.sql
 
@@ -169,7 +170,7 @@ def test_what_only_dataform_can_run_fails_for_good_unless_disabled(project, prox
     target = project.action().target
     notebook = Unsupported(target=target, canonical_target=target, file="definitions/n.ipynb", feature="notebook")
     with pytest.raises(ActionFailed, match=r"definitions/n\.ipynb: .* notebook.* `exclude`") as failure:
-        project.warehouse().run(notebook, new_run(), refresh=False)
+        project.warehouse().run(notebook, new_run(), undated())
     assert not failure.value.retryable
-    assert project.warehouse().run(replace(notebook, disabled=True), new_run(), refresh=False).mode is Mode.DISABLED
+    assert project.warehouse().run(replace(notebook, disabled=True), new_run(), undated()).mode is Mode.DISABLED
     assert proxy.calls == []

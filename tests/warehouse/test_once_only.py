@@ -1,15 +1,22 @@
-"""Retries, clears and reprocessed backfills. A clear is the same identity again, after the acknowledgement."""
+"""Retries, clears and reprocessed backfills. A clear is the same identity again, after a recorded success."""
+
+import time
 
 import pytest
 from msgspec.structs import replace
 
+from airflow_sqlx.planning.load import Backfill, Novelty
 from airflow_sqlx.planning.plan import Mode
 from airflow_sqlx.warehouse.errors import ActionFailed
-from tests.support.proxy import ALWAYS
-from tests.warehouse.harness import Killed, new_run
+from tests.warehouse.harness import Killed, new_run, undated
 
 BLIND = 'config { type: "incremental" }\nSELECT ${when(incremental(), 2, 1)} AS id'
 COUNTER = 'config { type: "incremental" }\nSELECT ${when(incremental(), `MAX(id) + 1 AS id FROM ${self()}`, "1 AS id")}'
+
+
+def in_backfill(key, *, refresh=True):
+    backfill = Backfill(key=key, started=int(time.time() * 1000), novelty=Novelty.NEW) if refresh else Backfill()
+    return undated(refresh=refresh, backfill=backfill, clearing=key)
 
 
 @pytest.fixture
@@ -44,10 +51,9 @@ def test_the_retry_of_a_create_is_not_an_insert(project):
 def test_a_run_makes_a_blind_append_once_however_often_it_is_cleared(blind):
     run = new_run()
     blind.run(run)
-    for identity in (run, run, replace(run, backfill_id=1), replace(run, backfill_id=2), run):
-        report = blind.run(identity)
-        assert not report.wrote
-        assert "appending again would duplicate" in report.reason
+    for load in (None, None, in_backfill("a", refresh=False), in_backfill("b", refresh=False), None):
+        report = blind.run(run, load=load)
+        assert (report.wrote, report.rows_found, report.rows_written) == (False, 1, 0)
     assert blind.ids() == [1, 2]
 
 
@@ -84,44 +90,51 @@ def test_a_cleared_run_builds_a_table_that_has_been_dropped(blind):
     assert (blind.run(run).mode, blind.ids()) == (Mode.CREATE, [1])
 
 
-def test_a_cleared_full_refresh_rebuilds_again_but_its_retry_does_not(blind):
+def test_a_cleared_full_refresh_rebuilds_again_only_until_another_run_has_written(blind):
+    run = new_run()
+    blind.run(run, refresh=True)
+    blind.define(t=BLIND.replace("2, 1", "2, 3"))
+    assert (blind.run(run, refresh=True).mode, blind.ids()) == (Mode.REBUILD, [3])
+    blind.run()
+    assert (blind.run(run, refresh=True).mode, blind.ids()) == (Mode.INCREMENTAL, [2, 3])
+
+
+def test_the_retry_of_a_full_refresh_does_not_rebuild_again(blind):
     run = new_run()
     blind.attempt(run, refresh=True)
     blind.run()
     blind.run(run, refresh=True)
     assert blind.ids() == [1, 2]
-    blind.run(run, refresh=True)
-    assert blind.ids() == [1]
 
 
+@pytest.mark.parametrize("source", [BLIND, COUNTER])
 @pytest.mark.parametrize("earlier_refresh", [False, True])
-def test_a_new_backfill_rebuilds_although_an_earlier_job_is_unacknowledged(blind, earlier_refresh):
-    first, second = new_run(run_id="day-1", backfill_id=1), new_run(run_id="day-1", backfill_id=2)
-    blind.attempt(first, refresh=earlier_refresh)
-    blind.run()
-    committed = blind.warehouse().committed
-    assert committed(blind.action(), second) is None
-    blind.attempt(second, refresh=True)
-    assert (blind.ids(), committed(blind.action(), second)) == ([1], Mode.REBUILD)
-    assert committed(blind.action(), first) == (Mode.REBUILD if earlier_refresh else Mode.INCREMENTAL)
+def test_a_new_backfill_rebuilds_although_an_earlier_job_is_unacknowledged(project, source, earlier_refresh):
+    project.define(t=source)
+    project.run()
+    run = new_run()
+    project.attempt(run, load=in_backfill("a", refresh=earlier_refresh))
+    project.run()
+    project.attempt(run, load=in_backfill("b"))
+    assert project.ids() == [1]
 
 
 def test_a_new_backfill_waits_for_a_job_that_is_still_running_and_then_rebuilds(blind, proxy):
-    run = new_run(backfill_id=1)
+    run = new_run()
     held = proxy.hold_job("INSERT")
     blind.die("after")
     with pytest.raises(Killed):
         blind.attempt(run)
-    blind.attempt(replace(run, backfill_id=2), refresh=True, on_plan=lambda _: held.release())
+    blind.attempt(run, load=in_backfill("b"), on_plan=lambda _: held.release())
     assert blind.ids() == [1]
 
 
 def test_a_protected_table_that_was_refreshed_and_cleared_keeps_each_row_once(project):
     project.define(t=BLIND.replace('"incremental"', '"incremental", protected: true'))
     project.run()
-    run = new_run(backfill_id=1)
-    project.run(run, refresh=True)
-    project.run(replace(run, backfill_id=2), refresh=True)
+    run = new_run()
+    project.run(run, load=in_backfill("a"))
+    project.run(run, load=in_backfill("b"))
     assert project.ids() == [1, 2]
 
 
@@ -172,26 +185,22 @@ def test_clearing_a_plain_table_runs_it_again_even_where_the_reply_is_lost(proje
         assert project.ids() == [value]
 
 
-@pytest.mark.parametrize("fault", ["metadata", "post-operation", "write"])
-def test_committed_is_true_to_the_write_itself(project, proxy, fault):
-    described = BLIND.replace('"incremental"', '"incremental", columns: { id: "key" }')
-    project.define(t=described + "\npost_operations { SELECT 'after' }")
+@pytest.mark.parametrize(
+    ("failing", "mode", "ids"), [("SELECT 'after'", Mode.INCREMENTAL, [1, 2]), ("CREATE OR", Mode.REBUILD, [1])]
+)
+def test_a_backfill_s_next_run_rebuilds_only_if_the_first_run_s_rebuild_did_not_commit(
+    project, proxy, failing, mode, ids
+):
+    project.define(t=BLIND + "\npost_operations { SELECT 'after' }")
     project.execute("CREATE TABLE {ds}.t AS SELECT 9 AS id")
-    if fault == "metadata":
-        proxy.refuse("tables.patch", 503, times=ALWAYS)
-    else:
-        proxy.fail_statement("CREATE OR" if fault == "write" else "SELECT 'after'")
-    run = new_run(backfill_id=3)
+    proxy.fail_statement(failing)
+    load = in_backfill("a")
     with pytest.raises(ActionFailed):
-        project.run(run, refresh=True)
-    expected = (None, [9]) if fault == "write" else (Mode.REBUILD, [1])
-    assert (project.warehouse().committed(project.action(), run), project.ids()) == expected
+        project.run(load=load)
+    assert (project.run(load=load).mode, project.ids()) == (mode, ids)
 
 
-def test_committed_remembers_the_rebuild_after_the_run_is_cleared(project):
-    project.define(t=COUNTER)
-    project.run()
-    run = new_run(backfill_id=1)
-    project.run(run, refresh=True)
-    project.run(run)
-    assert project.warehouse().committed(project.action(), run) is Mode.REBUILD
+def test_a_conflict_over_the_table_s_labels_is_tried_again(blind, proxy):
+    proxy.refuse("tables.patch", 412, reason="conditionNotMet", times=2)
+    blind.run()
+    assert (blind.ids(), proxy.unspent()) == ([1, 2], [])

@@ -74,10 +74,8 @@ def test_a_swap_that_is_cancelled_after_the_drop_is_finished_from_the_staging_ta
     identity = new_run()
     with pytest.raises(ActionFailed, match="under its staging name"):
         project.run(identity)
-    assert project.warehouse().committed(project.action(), identity) is None
-    project.run(identity)
+    assert project.run(identity).mode == "rebuild"
     assert (project.ids(), project.tables()) == ([2], ["t"])
-    assert project.warehouse().committed(project.action(), identity) == "rebuild"
 
 
 def test_an_incremental_run_says_that_the_layout_differs_and_keeps_it(project):
@@ -100,7 +98,8 @@ def test_descriptions_labels_and_policy_tags_reach_the_table(project, kind):
         project.run()
         table = project.table()
         key, shop = table.schema
-        assert (table.description, table.labels) == (f'it\'s "{version}"\\n\nnée `x`', {"team": f"t{version}"})
+        labels = {name: value for name, value in table.labels.items() if not name.startswith("sqlx_")}
+        assert (table.description, labels) == (f'it\'s "{version}"\\n\nnée `x`', {"team": f"t{version}"})
         assert (key.description, key.policy_tags.names) == (f"key {version}", (TAG,))
         assert (shop.description, shop.fields[0].description) == ("where", f"town {version}")
 
@@ -140,7 +139,6 @@ def test_a_rebuild_keeps_a_column_control_that_the_action_does_not_set(project, 
         (shaped("daily", 2), "partitioning or clustering changes"),
         (shaped("view", 2), "its type"),
         (shaped("table", 2) + ", 3 AS more", "its query adds more"),
-        (shaped("table", 2).replace('"table"', '"incremental"'), "earlier runs could then not tell"),
     ],
 )
 def test_a_rebuild_that_cannot_keep_the_controls_stops(project, source, obstacle):
@@ -153,6 +151,18 @@ def test_a_rebuild_that_cannot_keep_the_controls_stops(project, source, obstacle
         project.run(refresh=True)
     assert not failure.value.retryable
     assert (project.ids(), policies(project)) == ([1], ["everyone"])
+
+
+def test_an_append_that_a_rebuild_in_place_removed_is_made_again_by_its_clear(project):
+    project.define(t='config { type: "incremental" }\nSELECT ${when(incremental(), 2, 1)} AS id')
+    project.run()
+    project.execute(POLICY)
+    project.run(append := new_run())
+    project.run(refresh=True)
+    assert (project.ids(), policies(project)) == ([1], ["everyone"])
+    project.run(append)
+    project.run(append)
+    assert project.ids() == [1, 2]
 
 
 def test_a_rebuild_keeps_a_row_policy_or_lets_the_action_create_it_again(project):
