@@ -20,11 +20,11 @@ class DatedActions:
     Every answer looks only at the action's own ancestors.
     """
 
-    def __init__(self, compiled: CompiledProject, parsed: CompiledProject | None, *, same_vars: bool) -> None:
-        """`parsed` is None if the project compiles only for a run. `same_vars`: the placeholders are the run's vars."""
+    def __init__(self, compiled: CompiledProject, parsed: CompiledProject | None, *, same_date: bool) -> None:
+        """`parsed` is None if the project compiles only for a run. `same_date`: a date var equals its placeholder."""
         self._compiled = compiled
         self._parsed = parsed
-        self._same_vars = same_vars
+        self._same_date = same_date
         self._dated: dict[Target, bool] = {}
 
     def is_dated(self, action: Action) -> bool:
@@ -95,8 +95,9 @@ class DatedActions:
 
     def _has_dated_sql(self, action: Action) -> bool:
         texts = list(_texts(action))
-        if self._parsed is None or self._same_vars:
-            return any(map(_A_DATE.search, texts))
+        has_date = any(map(_A_DATE.search, texts))
+        if self._parsed is None or (self._same_date and has_date):
+            return has_date
         parsed = self._parsed.actions.get(self._ids.get(action.target, ""))
         return bool(texts) and (parsed is None or list(_texts(parsed)) != texts)
 

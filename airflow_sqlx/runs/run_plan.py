@@ -19,6 +19,7 @@ from airflow_sqlx.planning.load import Backfill, Load, RunDate
 from airflow_sqlx.planning.repeats import reads_itself
 from airflow_sqlx.planning.script import parts_of
 from airflow_sqlx.runs.dated_actions import DatedActions, written_by
+from airflow_sqlx.runs.run_date import date_vars
 from airflow_sqlx.runs.project import CompiledProject, Project
 
 # Format 1 is the bare steps.
@@ -193,15 +194,15 @@ class PlannedRun:
 
     @cached_property
     def _dated(self) -> DatedActions:
-        parsed = None
-        if self.facts.date.key:
-            try:
-                parsed = self.project.parsed
-            except SqlxError:
-                # A command may be given vars without which the project does not compile.
-                parsed = None
-        same_vars = parsed is not None and parsed.graph.settings.vars == self.compiled.graph.settings.vars
-        return DatedActions(self.compiled, parsed, same_vars=same_vars)
+        try:
+            parsed = self.project.parsed
+        except SqlxError:
+            # A command may be given vars without which the project does not compile.
+            return DatedActions(self.compiled, None, same_date=False)
+        placeholders, values = parsed.graph.settings.vars, self.compiled.graph.settings.vars
+        names = date_vars(self.project.options, self.facts.given)
+        same_date = not names or any(placeholders.get(name) == values.get(name) for name in names)
+        return DatedActions(self.compiled, parsed, same_date=same_date)
 
 
 def planned_steps(compiled: CompiledProject, selected: Mapping[str, Step]) -> dict[str, PlannedStep]:

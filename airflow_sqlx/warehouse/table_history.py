@@ -130,7 +130,9 @@ class TableHistory:
     def record_nothing_found(self) -> None:
         """Stop comparing later dates, if this one lies beyond the last build and none of its rows was there."""
         record, moment = self._stored(), whole_minute(self._load.date.moment)
-        if record and not record.settled and moment > max(record.covered_until or 0, record.latest):
+        # A run that loads an earlier day than its own may not have got past the build yet.
+        loaded = moment + min(self._load.date.offset, 0)
+        if record and not record.settled and loaded > (record.covered_until or 0) and moment > record.latest:
             self._table.look_up()
             if self._stored() == record:
                 self._table.set_labels(replace(record, covered_until=moment - 60, settled=True).labels())
