@@ -15,7 +15,7 @@ async function request(path, { search = {}, body } = {}) {
 
 function errorMessage(status, detail) {
   if (status === 401) return "Your session has expired. Reload the page to log in again.";
-  if (status === 403) return "Airflow refused the request: you do not have permission for this DAG.";
+  if (status === 403) return "Airflow refused the request: you do not have the permission for this DAG.";
   return typeof detail === "string" ? detail : `Airflow returned status ${status}. ${JSON.stringify(detail) ?? ""}`;
 }
 
