@@ -17,7 +17,7 @@ class DatedActions:
 
     An action does if its SQL differs from what parsing gave, which used placeholders for the date vars, or if it reads
     a table or view that does and that every run replaces. An incremental table passes nothing on: it keeps all dates.
-    Every answer looks only at the action's own ancestors.
+    Only an action's ancestors are looked at, each once.
     """
 
     def __init__(self, compiled: CompiledProject, parsed: CompiledProject | None, *, same_date: bool) -> None:
@@ -29,10 +29,16 @@ class DatedActions:
 
     def is_dated(self, action: Action) -> bool:
         """Return whether the action's rows depend on the run's date."""
-        if action.target not in self._dated:
-            ancestors = reachable([action.target], self._replaced_inputs)
-            sources = (self._builder(target) for target in (*ancestors, action.target))
-            self._dated[action.target] = self._has_dated_sql(action) or any(map(self._has_dated_sql, sources))
+        # Depth first with a stack of our own, since a chain of tables can be deeper than Python's.
+        pending = [(action.target, False)]
+        while pending:
+            target, inputs_known = pending.pop()
+            if inputs_known:
+                self._dated[target] = any(self._dated[other] for other in self._replaced_inputs(target))
+            elif target not in self._dated:
+                self._dated[target] = self._has_dated_sql(self._builder(target))
+                if not self._dated[target]:
+                    pending += [(target, True), *((other, False) for other in self._replaced_inputs(target))]
         return self._dated[action.target]
 
     def outputs(self, action: Action) -> tuple[Target, ...]:
