@@ -19,8 +19,8 @@ from airflow_sqlx.planning.load import Backfill, Load, RunDate
 from airflow_sqlx.planning.repeats import reads_itself
 from airflow_sqlx.planning.script import parts_of
 from airflow_sqlx.runs.dated_actions import DatedActions, written_by
-from airflow_sqlx.runs.run_date import date_vars
 from airflow_sqlx.runs.project import CompiledProject, Project
+from airflow_sqlx.runs.run_date import date_vars
 
 # Format 1 is the bare steps.
 FORMAT = 2

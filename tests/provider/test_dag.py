@@ -40,7 +40,7 @@ def test_airflow_knows_the_provider_and_its_settings():
     ProvidersManager().initialize_providers_configuration()
     assert "airflow-sqlx" in ProvidersManager().providers
     assert conf.getint("sqlx", "cache_max_mb") == 512
-    assert "sqlx" in [plugin["name"] for plugin in get_plugin_info(["listeners"])]
+    assert [plugin["listeners"] for plugin in get_plugin_info(["listeners"]) if plugin["name"] == "sqlx"] == [[]]
 
 
 @pytest.mark.parametrize("source", [None, BY_HAND])
@@ -51,6 +51,9 @@ def test_each_action_is_a_task_with_the_project_s_own_edges(folder, source):
         ("ds.history", CHECK),
         ("ds.history", "ds.totals"),
         ("ds.totals", "ds.grant"),
+        ("ds.grant", "finish"),
+        (CHECK, "finish"),
+        ("finish", "done"),
     }
 
 
@@ -59,6 +62,8 @@ def test_tasks_are_named_readably_and_tell_their_kind(folder):
     shown = {task.task_display_name: task.operator_name for task in dag.tasks}
     assert shown == {
         "plan": "Plan",
+        "finish": "Finish",
+        "done": "EmptyOperator",
         "orders": "View",
         "history": "Incremental, protected",
         "history: rowConditions": "Assertion",
@@ -110,7 +115,7 @@ def test_the_form_lists_the_project_s_actions_and_tags(folder):
     dag = folder.dag(SHOP)
     assert list(dag.params.dump()) == [
         *("actions", "tags", "include_dependencies", "include_dependents", "exclude"),
-        *("full_refresh", "full_refresh_tables", "dry_run", "vars"),
+        *("full_refresh", "full_refresh_tables", "drop_other_dates", "dry_run", "vars"),
     ]
     assert dag.params.get_param("actions").schema["examples"] == ["ds.grant", "ds.history", "ds.orders", "ds.totals"]
     assert dag.params.get_param("tags").schema["examples"] == ["daily", "hourly"]
@@ -157,8 +162,13 @@ def test_one_project_can_give_several_dags(folder):
     """
     folder.project(SHOP | {"airflow.yaml": settings})
     dags = folder.parse().dags
-    assert edges(dags["hourly"]) == {("plan", "ds.orders"), ("ds.orders", "ds.grant")}
-    assert edges(dags["daily"]) == {("plan", "ds.totals")}
+    assert edges(dags["hourly"]) == {
+        ("plan", "ds.orders"),
+        ("ds.orders", "ds.grant"),
+        ("ds.grant", "finish"),
+        ("finish", "done"),
+    }
+    assert edges(dags["daily"]) == {("plan", "ds.totals"), ("ds.totals", "finish"), ("finish", "done")}
     assert dags["daily"].schedule == [Asset("bigquery://proj/ds/orders")]
 
 

@@ -30,7 +30,7 @@ def test_every_project_is_found_but_for_those_ignored(folder):
         ({"airflow.yaml": "schedule: '@daily'\ncatchup: true"}, "airflow.yaml:2: catchup: "),
         ({"airflow.yaml": "\nselect: {tags: [none]}"}, "airflow.yaml:2: select: "),
         ({"airflow.yaml": "\ntask_args: [{actions: [z], retries: 1}]"}, "airflow.yaml:2: task_args: "),
-        ({"airflow.yaml": "\nafter_rebuild: {z: incremental}"}, "airflow.yaml:2: after_rebuild: "),
+        ({"airflow.yaml": "\nreloads: {z: append}"}, "airflow.yaml:2: reloads: "),
         ({"airflow.yaml": "dag_id: good"}, "ask for the same dag_id"),
     ],
 )
@@ -41,7 +41,7 @@ def test_a_broken_project_shows_its_errors_and_the_others_go_on(folder, files, m
     assert not bag.import_errors
     assert set(bag.dags) == {"broken__errors", "good"}
     assert message in bag.dags["broken__errors"].doc_md
-    assert len(bag.dags["good"].tasks) == 3
+    assert len(bag.dags["good"].tasks) == 5
 
 
 def test_a_fault_of_our_own_costs_only_one_project(folder, monkeypatch):

@@ -115,6 +115,7 @@ def test_two_projects_in_one_dag_with_its_own_defaults(page):
     source = """
         with DAG(NAME, params={"full_refresh": True, "exclude": ["a"]}):
             SqlxTaskGroup("one", project_dir=PROJECT) >> SqlxTaskGroup("two", project_dir=HERE / "second")
+            task(lambda: None, task_id="export")()
     """
     page.store(PROJECT, source)
     catalogue = page.read("GET catalogue")
