@@ -14,7 +14,7 @@ import runpy
 import socket
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
@@ -22,7 +22,7 @@ from urllib.parse import quote, unquote
 import duckdb
 import uvicorn
 from local_bigquery import app
-from local_bigquery.catalog import datasets, tables
+from local_bigquery.catalog import datasets, metadata, row_access, tables
 from local_bigquery.engine import database
 from local_bigquery.errors import BigQueryError
 from local_bigquery.jobs import runner, store
@@ -73,6 +73,24 @@ def one_at_a_time(function: Callable[..., Any]) -> Callable[..., Any]:
     return locked
 
 
+def cache_metadata() -> None:
+    """Keep what the emulator reads from its metadata tables until it next writes one. A statement reads them often."""
+    lock = threading.Lock()
+    cached = functools.cache(lambda sql, keys: database.fetch(sql, list(keys)))
+
+    def fetch(sql: str, keys: Iterable[str] = ()) -> list[Any]:
+        with lock:
+            return list(cached(sql, tuple(keys)))
+
+    def execute(sql: str, values: list[str]) -> None:
+        with lock:
+            cached.cache_clear()
+            database.execute(sql, values)
+
+    metadata.fetch = row_access.fetch = fetch
+    metadata.execute = execute
+
+
 def patch_emulator() -> None:
     """Apply all the patches, including those in `patches.py`."""
     settings.data_dir = Path.cwd()
@@ -85,6 +103,7 @@ def patch_emulator() -> None:
     tables.create = one_at_a_time(tables.create)
     # And of two patches with one etag, the second must get its 412.
     tables.update = one_at_a_time(tables.update)
+    cache_metadata()
     runpy.run_path(str(Path(__file__).with_name("patches.py")))
     # There is no login, so a web page must not reach the server by pointing its own host name at 127.0.0.1.
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
