@@ -1,0 +1,284 @@
+"""Plays a history, and has the oracle judge every try of a table's task."""
+
+import logging
+import tempfile
+import uuid
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import timedelta
+from itertools import count
+from pathlib import Path
+from random import Random
+
+from airflow_sqlx import SqlxDag
+from tests.histories.events import START, Backfill, ChangedRow, Clear, LateRow, Scheduled, Trigger
+from tests.histories.idioms import Row
+from tests.histories.oracle import INJECTED, Oracle, Try, Violation
+from tests.histories.simulated_airflow import FAILED, FINISHED, Airflow
+from tests.histories.warehouse import Clock, Dataset
+from tests.support.projects import write_project
+
+
+@dataclass
+class Outcome:
+    # What happened, a line for each event and each try.
+    story: list[str] = field(default_factory=list)
+    # Why tasks ended red, and what else is worth counting.
+    reds: set[str] = field(default_factory=set)
+    notes: set[str] = field(default_factory=set)
+    violation: str = ""
+    # The dates of the table's rows at the end, once for each row.
+    dates: list[int] = field(default_factory=list)
+
+
+def play(history, url):
+    """Play a history in a new dataset of the local warehouse at `url`, and return its outcome."""
+    clock = Clock(history.idiom.moment(START) + timedelta(minutes=1))
+    dataset = Dataset(url, f"history_{uuid.uuid4().hex[:12]}", history.idiom, clock)
+    with tempfile.TemporaryDirectory() as folder, dataset.connected(), _warnings() as warnings:
+        write_project(Path(folder), history.idiom.files(dataset.name), dataset.name)
+        player = _Player(history, SqlxDag(dataset.name, project_dir=folder), dataset, clock, warnings)
+        try:
+            player.play()
+        except Violation as violation:
+            player.outcome.violation = str(violation)
+        return player.outcome
+
+
+def check(history, url):
+    """Play a history, fail with its story if it breaks the rule for rows, and return its outcome."""
+    outcome = play(history, url)
+    assert not outcome.violation, describe(history, outcome)
+    return outcome
+
+
+def describe(history, outcome):
+    return "\n".join([repr(history), *outcome.story, outcome.violation])
+
+
+@contextmanager
+def _warnings():
+    """Collect the product's warnings, and keep the tasks' logs quiet."""
+    logger, handler, warnings = logging.getLogger("airflow_sqlx"), logging.Handler(), []
+    handler.emit = lambda record: warnings.append(record.getMessage())
+    logger.addHandler(handler)
+    logger.propagate, propagated = False, logger.propagate
+    logging.disable(logging.INFO)
+    try:
+        yield warnings
+    finally:
+        logging.disable(logging.NOTSET)
+        logger.propagate = propagated
+        logger.removeHandler(handler)
+
+
+class _Player:
+    def __init__(self, history, dag, dataset, clock, warnings):
+        self._history, self._idiom = history, history.idiom
+        self._dataset, self._clock, self._warnings = dataset, clock, warnings
+        self._airflow = Airflow(dag, clock.tick, Random(history.order))
+        self._source, self._source_changed, self._ids = [], True, count(1)
+        self._oracle = Oracle(self._idiom, self._source)
+        self.outcome = Outcome(notes=self._oracle.notes)
+        self._now = START
+        # By run: the rebuild that the user asked of it, the confs with which it has run, and its faults to come.
+        self._refreshes, self._confs, self._faults = {}, {}, {}
+        self._warned = set()
+
+    def play(self):
+        for date in range(START + 1):
+            self._arrive(date)
+        for event in self._history.events:
+            # A DAG has one active backfill, and a row that changes under a retry has no one right version.
+            if not isinstance(event, Scheduled | Trigger | Clear):
+                self._run_tasks()
+            self.outcome.story.append(f"{event!r}")
+            self._clock.tick()
+            if isinstance(event, LateRow | ChangedRow):
+                self._change_source(event)
+                continue
+            runs = self._start(event)
+            self._warned -= set(runs)
+            for run in runs:
+                self._faults.pop(run, None)
+            if runs and event.fault:
+                self._faults[runs[event.fault.run % len(runs)]] = [event.fault] * event.fault.tries
+            self._run_tasks(event.overlap)
+        self._run_tasks()
+
+    # The source
+
+    def _arrive(self, date):
+        sizes = self._history.sizes
+        for index in range(sizes[date % len(sizes)]):
+            self._add_row(date, 10 * (index + 1), twin=index == 1)
+
+    def _add_row(self, date, minute, *, twin):
+        rows = [row for row in self._source if row.date == date]
+        is_twin = rows and twin and self._idiom.shape == "twins"
+        self._source.append(rows[0] if is_twin else Row(date, next(self._ids), 10, minute))
+        self._source_changed = True
+
+    def _change_source(self, event):
+        if isinstance(event, LateRow):
+            self._add_row(event.date, event.minute, twin=True)
+        elif row := next((row for row in self._source if row.date == event.date), None):
+            self._source[self._source.index(row)] = row._replace(amount=row.amount + 1)
+            self._source_changed = True
+
+    # Starting runs
+
+    def _start(self, event):
+        """Do what the event says, and return the runs that it has queued."""
+        starts = {Scheduled: self._schedule, Trigger: self._trigger, Clear: self._clear, Backfill: self._backfill}
+        return starts[type(event)](event)
+
+    def _schedule(self, event):
+        for _ in range(1 + event.missed):
+            self._now += 1
+            self._arrive(self._now)
+        self._clock.advance_to(self._idiom.moment(self._now))
+        return [self._airflow.create_run("scheduled", self._idiom.moment(self._now))]
+
+    def _trigger(self, event):
+        logical_date = None if event.date is None else self._idiom.moment(min(event.date, self._now))
+        # Airflow allows one run for a logical date, so a user picks another time of that day.
+        while logical_date and self._airflow.run_at(logical_date):
+            logical_date += self._idiom.period / 8
+        run = self._airflow.create_run("manual", logical_date, event.conf)
+        if _refreshes(run.conf):
+            self._refreshes[run] = self._oracle.ask_for_refresh()
+        return [run]
+
+    def _clear(self, event):
+        if not (finished := [run for run in self._airflow.runs if run.state in FINISHED]):
+            return []
+        failed = [run for run in finished if run.state == "failed"]
+        runs = failed if failed and event.task == "failed" else finished
+        run = runs[event.run % len(runs)]
+        chosen = [
+            key
+            for key, ti in run.tasks.items()
+            if event.task in (None, _name(ti)) or (event.task == "failed" and (ti.state in FAILED or not failed))
+        ]
+        self._airflow.clear(run, chosen, downstream=event.downstream)
+        return [run]
+
+    def _backfill(self, event):
+        dates = range(event.first, min(event.last, self._now) + 1)
+        moments = [self._idiom.moment(date) for date in (reversed(dates) if event.backwards else dates)]
+        runs = self._airflow.backfill(moments, event.conf, event.reprocess, event.max_active_runs)
+        refresh = None
+        if runs and _refreshes(event.conf or {}):
+            refresh = self._oracle.ask_for_refresh(
+                named=frozenset(date - self._idiom.lag for date in dates),
+                loaded=frozenset(map(self._date_of, runs)),
+                may_drop=event.conf.get("drop_other_dates", False),
+                like_a_clear=all(map(self._repeats_backfill, runs)),
+            )
+        if event.conf is not None:
+            self._refreshes |= dict.fromkeys(runs, refresh)
+            return runs
+        # Old confs stay, but the user has not asked for their rebuilds, unless this just tries one of them again.
+        old = {self._refreshes.get(run) for run in runs}
+        for run in runs:
+            if (refresh := self._refreshes.get(run)) and refresh.state != "made":
+                self._refreshes[run] = refresh if len(old) == 1 else self._oracle.ask_for_refresh(state="made")
+                if len(old) == 1:
+                    refresh.state = "optional"
+            if refresh := self._refreshes.get(run):
+                refresh.named = refresh.named or frozenset(date - self._idiom.lag for date in dates)
+                refresh.loaded = refresh.loaded or frozenset(map(self._date_of, runs))
+        return runs
+
+    # Running tasks
+
+    def _run_tasks(self, most=None):
+        while most != 0 and (ti := self._airflow.next_task()):
+            if self._source_changed:
+                self._dataset.write_source(self._source)
+                self._source_changed = False
+            self._run_task(ti)
+            most = most and most - 1
+
+    def _run_task(self, ti):
+        run, name = ti.run, _name(ti)
+        faults = self._faults.get(run)
+        self._dataset.begin_try(faults[0] if faults and faults[0].task == name else None)
+        self._warnings.clear()
+        self._clock.tick()
+        self._airflow.execute(ti)
+        if self._dataset.struck:
+            faults.pop()
+        if any("not rebuilt" in warning for warning in self._warnings):
+            self._warned.add(run)
+        if ti.state == "up_for_reschedule":
+            return
+        if name in self._idiom.tables and name in run.conf.get("actions", [name]):
+            reason = self._judge(ti)
+        elif reason := ti.error:
+            self.outcome.story.append(f"    {self._title(ti)}: {ti.state}: {ti.error}")
+            if not self._dataset.struck:
+                raise Violation(f"{name} is red: {ti.error}")
+            reason = INJECTED
+        elif name == "finish":
+            self._check_nothing_was_skipped(run)
+        if ti.state == "failed":
+            self.outcome.reds.add(reason)
+
+    def _judge(self, ti):
+        run, name = ti.run, _name(ti)
+        rows = self._dataset.read(name)
+        dates = sorted(row.date for row in rows.elements()) if rows else []
+        said = ti.error or ti.xcoms.get("report", {}).get("reason", "")
+        self.outcome.story.append(f"    {self._title(ti)}: {ti.state}, dates {dates}: {said[:200]}")
+        writers = (other for other in self._airflow.runs if "t" in other.conf.get("actions", ["t"]))
+        on_schedule = (other for other in self._airflow.runs if other.logical_date == self._start_of(other))
+        attempt = Try(
+            date=self._date_of(run),
+            green=ti.state == "success",
+            error=ti.error,
+            injected=INJECTED in ti.error and self._dataset.struck,
+            warned=run in self._warned,
+            refresh=self._refreshes.get(run),
+            repeats_backfill=self._repeats_backfill(run),
+            coming={self._date_of(other) for other in writers if self._task(other, "t").state not in FINISHED},
+            in_airflow=set(map(self._date_of, on_schedule)),
+        )
+        if name == "staging":
+            return self._oracle.judge_staging(attempt, rows)
+        self.outcome.dates = dates
+        if ti.state != "up_for_retry":
+            self._confs.setdefault(run, []).append(run.conf)
+        return self._oracle.judge(attempt, rows)
+
+    def _check_nothing_was_skipped(self, run):
+        for name in run.conf.get("actions", self._idiom.tables):
+            if self._task(run, name).state == "skipped":
+                raise Violation(f"{name} was chosen, and skipped.")
+
+    def _repeats_backfill(self, run):
+        return run.run_type == "backfill" and _refreshes(run.conf) and run.conf in self._confs.get(run, [])
+
+    def _date_of(self, run):
+        """Return the date that a run loads."""
+        return self._idiom.date_at(run.logical_date or run.run_after) - self._idiom.lag
+
+    def _start_of(self, run):
+        return self._idiom.moment(self._date_of(run) + self._idiom.lag)
+
+    def _task(self, run, name):
+        return run.tasks[f"{self._dataset.name}.{name}"]
+
+    def _title(self, ti):
+        run = ti.run
+        conf = f" {run.conf}" if run.conf else ""
+        return f"run {self._airflow.runs.index(run)} ({run.run_type}, date {self._date_of(run)}{conf}) {_name(ti)}"
+
+
+def _name(ti):
+    return ti.task_id.rpartition(".")[2]
+
+
+def _refreshes(conf):
+    return conf.get("full_refresh", False) and "t" in conf.get("actions", ["t"])

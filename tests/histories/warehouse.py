@@ -1,0 +1,169 @@
+"""The local warehouse as a history sees it: on the history's clock, and with its faults."""
+
+import re
+import time
+from bisect import bisect_right
+from collections import Counter
+from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime, timedelta
+from unittest import mock
+
+import requests
+from google.auth.credentials import AnonymousCredentials
+
+from airflow_sqlx.provider.operators import task_run
+from airflow_sqlx.provider.operators.connection import Connection
+from airflow_sqlx.warehouse.account import Account
+from airflow_sqlx.warehouse.rest import Api, Backoff
+from airflow_sqlx.warehouse.session import Warehouse
+from tests.histories.idioms import Row
+from tests.histories.simulated_airflow import WorkerKilled
+from tests.support.proxy_rules import failing_before
+
+INJECTED = "an injected failure"
+_TIMES = ("creationTime", "startTime", "endTime", "lastModifiedTime")
+
+
+class Clock:
+    """A clock that runs at the real pace, and can be put forward."""
+
+    def __init__(self, moment):
+        self._jumps = [(0, moment.timestamp() - time.time_ns() / 1e9)]
+
+    def time(self):
+        return time.time_ns() / 1e9 + self._jumps[-1][1]
+
+    def now(self):
+        return datetime.fromtimestamp(self.time(), UTC)
+
+    def advance_to(self, moment):
+        real = time.time_ns() / 1e9
+        self._jumps.append((real * 1000, max(moment.timestamp() - real, self._jumps[-1][1])))
+        # The warehouse counts whole milliseconds, and none of its times may fall on both sides of the jump.
+        time.sleep(0.002)
+
+    def tick(self):
+        """Return the time, a little later than at the last call."""
+        self.advance_to(self.now() + timedelta(seconds=1))
+        return self.now()
+
+    def translated(self, reply):
+        """Return a reply of the warehouse with its times on this clock."""
+        if isinstance(reply, list):
+            return [self.translated(each) for each in reply]
+        if not isinstance(reply, dict):
+            return reply
+        return {key: self._then(int(each)) if key in _TIMES else self.translated(each) for key, each in reply.items()}
+
+    def _then(self, milliseconds):
+        _, offset = self._jumps[bisect_right(self._jumps, milliseconds, key=lambda jump: jump[0]) - 1]
+        return str(int(milliseconds + offset * 1000))
+
+
+class Dataset:
+    """One history's dataset. It writes the source, reads tables, and stands between the tasks and the warehouse."""
+
+    def __init__(self, url, name, idiom, clock):
+        self.name = name
+        # The fault of the try that is running, and whether it has struck.
+        self.fault = None
+        self.struck = False
+        self._url, self._idiom, self._clock = url, idiom, clock
+        self._chances = 0
+        self._session = requests.Session()
+        self._session.trust_env = False
+
+    @contextmanager
+    def connected(self):
+        """Create the dataset, and give every task this warehouse and this clock until the block ends."""
+        clock, send = self._clock, Api._send
+
+        class ClockDatetime(datetime):
+            @classmethod
+            def now(cls, tz=None):
+                return clock.now()
+
+        def open_warehouse(connection):
+            account = Account(AnonymousCredentials(), "proj", self._url)
+            warehouse = Warehouse(account, connection.job_options, Backoff(first_seconds=0.001))
+            warehouse.api.session = self._session
+            return warehouse
+
+        self._call("POST", "datasets", {"datasetReference": {"datasetId": self.name}, "location": "US"})
+        with ExitStack() as stack:
+            stack.enter_context(self._session)
+            stack.callback(self._call, "DELETE", f"datasets/{self.name}?deleteContents=true")
+            stack.enter_context(mock.patch.object(time, "time", clock.time))
+            stack.enter_context(mock.patch.object(task_run, "datetime", ClockDatetime))
+            stack.enter_context(mock.patch.object(Connection, "open", open_warehouse))
+            stack.enter_context(mock.patch.object(Api, "_send", lambda *call: self._send(send, *call)))
+            yield
+
+    def begin_try(self, fault):
+        self.fault, self.struck, self._chances = fault, False, 0
+
+    def write_source(self, rows):
+        columns = """id, amount, minute, start AS hour, DATE(start) AS day,
+            TIMESTAMP_ADD(start, INTERVAL minute MINUTE) AS ts, DATE '2026-02-27' + MOD(id, 3) * 3 AS signed_up"""
+        values = (
+            f"STRUCT({id} AS id, {amount} AS amount, {minute} AS minute, TIMESTAMP '{self._idiom.moment(date)}' AS "
+            f"start)"
+            for date, id, amount, minute in rows or [Row(0, 0, 0)]
+        )
+        query = f"SELECT {columns} FROM UNNEST([{', '.join(values)}]) WHERE id > 0"
+        sql = f"CREATE OR REPLACE TABLE `proj.{self.name}.source` AS {query}"
+        assert self._call("POST", "queries", {"query": sql, "useLegacySql": False})["jobComplete"]
+
+    def read(self, table):
+        """Return a table's rows, or None if it does not exist."""
+        path = f"datasets/{self.name}/tables/{table}"
+        if (resource := self._call("GET", path)) is None:
+            return None
+        names = [field["name"] for field in resource["schema"]["fields"]]
+        rows = self._call("GET", f"{path}/data?formatOptions.useInt64Timestamp=true").get("rows", [])
+        return Counter(self._row(dict(zip(names, (cell["v"] for cell in row["f"]), strict=True))) for row in rows)
+
+    def _row(self, values):
+        if self._idiom.hourly:
+            start = datetime.fromtimestamp(int(values["hour"]) / 1e6, UTC)
+        else:
+            start = datetime.fromisoformat(values["day"]).replace(tzinfo=UTC)
+        return Row(self._idiom.date_at(start), *(int(values.get(name, 0)) for name in ("id", "amount", "minute")))
+
+    def _call(self, method, path, body=None):
+        response = self._session.request(method, f"{self._url}/bigquery/v2/projects/proj/{path}", json=body)
+        if response.status_code == 404:
+            return None
+        assert response.ok, response.text
+        return response.json() if response.content else {}
+
+    def _send(self, send, api, method, url, body, etag, query):
+        is_job = method == "POST" and url.endswith("/jobs") and not body["configuration"].get("dryRun")
+        self._may_die(counts=method != "GET")
+        if is_job and self.fault and self.fault.kind == "failed" and not self.struck:
+            reply = self._send_failing_job(lambda body: send(api, method, url, body, etag, query), body)
+        else:
+            reply = send(api, method, url, body, etag, query)
+        # A job always ends before anything else happens, so that a seed always plays alike.
+        while is_job and reply["status"]["state"] != "DONE":
+            job_id = reply["jobReference"]["jobId"]
+            self._session.get(f"{self._url}/bigquery/v2/projects/proj/queries/{job_id}?maxResults=0&timeoutMs=9000")
+            reply = self._call("GET", f"jobs/{job_id}")
+        self._may_die(counts=method != "GET")
+        return self._clock.translated(reply)
+
+    def _send_failing_job(self, send, body):
+        configuration = body["configuration"]
+        sql = configuration["query"]["query"]
+        starts = [match.start() for match in re.finditer(r"(?:^|(?<=;\n))(?!END|BEGIN --|DECLARE)(?=\S)", sql)]
+        failing = failing_before(sql, starts[self.fault.at % len(starts)], INJECTED)
+        reply = send(body | {"configuration": configuration | {"query": configuration["query"] | {"query": failing}}})
+        self.struck = True
+        return reply
+
+    def _may_die(self, *, counts):
+        if self.fault and self.fault.kind == "killed":
+            self._chances += counts
+            if self._chances > self.fault.at:
+                self.struck = True
+                raise WorkerKilled(INJECTED)
