@@ -6,6 +6,7 @@ date. The date columns are a guess from the schema, so they may stop a write, an
 """
 
 import re
+from collections.abc import Mapping
 
 from msgspec import Struct
 
@@ -18,7 +19,7 @@ from airflow_sqlx.planning.load import Load
 from airflow_sqlx.planning.plan import Phase, PlanError, stop_message
 from airflow_sqlx.planning.rendering import render
 from airflow_sqlx.planning.repeats import is_repeatable, reads_itself
-from airflow_sqlx.planning.script import Parts, Write
+from airflow_sqlx.planning.script import Parts, Write, parts_of
 from airflow_sqlx.planning.table_state import Field, TableState
 from airflow_sqlx.sql.quoting import quote_name, quote_string
 from airflow_sqlx.sql.tokens import closed, tokenize
@@ -38,6 +39,12 @@ class _DateColumn(Struct, frozen=True):
     # In seconds since the epoch, with `{row}` in the place of the table's alias.
     sql: str
     has_time: bool
+    # Where the user's SQL ties it to the run's date: how far it lies from that date, in seconds.
+    shift: int | None
+
+    @property
+    def tied(self) -> bool:
+        return self.shift is not None
 
     def of(self, row: str) -> str:
         return self.sql.replace("{row}", row)
@@ -59,7 +66,7 @@ def write_missing_rows(
     if scope is None:
         return None
     fields = _without_load_times(fields, parts, load, keep_today=not repeat.by_this_task)
-    dates = _date_columns(fields, load.date.period)
+    dates = _date_columns(fields, load.date.period, _tied_columns(parts, load))
     exact = bool(dates) and (load.date.period >= DAY or dates[0].has_time)
     if repeat.overlap is Overlap.UNLIKELY and not exact:
         # Nothing tells this date's rows from equal rows of other dates, and the record says that it has none.
@@ -123,7 +130,9 @@ def stop_if_dates_are_lost(
     shared = _without_load_times(shared, parts, load, keep_today=True)
     unique_key = {key.strip("`").lower() for key in table.incremental.unique_key} if table.incremental else set()
     identity = tuple(field for field in shared if field.key in unique_key) or shared
-    dates = _date_columns(shared, load.date.period)
+    tied = _tied_columns(parts_of(table.incremental.script) if table.incremental else parts, load)
+    dates = _date_columns(shared, load.date.period, tied)
+    dates = [date for date in dates if date.tied] or dates
     grain = min(load.date.period, DAY) if dates and dates[0].has_time else DAY
     named = show_ranges(at_risk.periods, load.date.period)
     message = (
@@ -140,7 +149,8 @@ def stop_if_dates_are_lost(
         dates=dates,
         grain=grain,
         windows=[(first // grain, max(end // grain - 1, first // grain)) for first, end in starts],
-        have_run=at_risk.have_run,
+        # Only a tied column can show that a date which has run has no rows.
+        have_run=at_risk.have_run and not any(date.tied for date in dates),
         keys=(_row_key(identity, _OLD), _row_key(identity, _NEW)) if identity else None,
         partitions=table_layout.every_partition(state, _OLD),
         message=quote_string(stop_message(message)),
@@ -218,6 +228,14 @@ def _without_load_times(fields: Fields, parts: Parts, load: Load, *, keep_today:
     return rest
 
 
+def _tied_columns(parts: Parts, load: Load) -> dict[str, int]:
+    """Return the columns that the SQL ties to the run's date, each with its distance from that date."""
+    from airflow_sqlx.planning.run_date_columns import run_date_columns
+
+    columns = run_date_columns(parts, load.upstream, load.date) if load.dated else {}
+    return {name: moment - load.date.moment - load.date.offset for name, moment in columns.items()}
+
+
 def _row_key(fields: Fields, row: str) -> str:
     values = [f"{_comparable(field, row + quote_name(field.name))} AS c{index}" for index, field in enumerate(fields)]
     return f"MD5(TO_JSON_STRING(STRUCT({', '.join(values) or '1 AS c0'})))"
@@ -236,25 +254,27 @@ def _comparable(field: Field, value: str) -> str:
     return f"CAST({value} AS {field.type})" if field.type in _SCALARS else value
 
 
-def _date_columns(fields: Fields, period: int) -> list[_DateColumn]:
+def _date_columns(fields: Fields, period: int, tied: Mapping[str, int] = {}) -> list[_DateColumn]:
     """Return the columns that may hold the run's date. For runs within a day, those with a time, if there are any."""
-    days: list[str] = []
-    times: list[str] = []
+    days: list[_DateColumn] = []
+    times: list[_DateColumn] = []
     hours = []
     for field in fields:
         if field.repeated:
             continue
         value = "{row}" + quote_name(field.name)
         if field.type in _TIME_TYPES:
-            (days if field.type == "DATE" else times).append(f"UNIX_SECONDS(CAST({value} AS TIMESTAMP))")
+            column = _DateColumn(f"UNIX_SECONDS(CAST({value} AS TIMESTAMP))", field.type != "DATE", tied.get(field.key))
+            (times if column.has_time else days).append(column)
         elif field.type in ("STRING", "INT64") and _HOUR_NAME.search(field.key):
             hours.append(f"3600 * SAFE_CAST({value} AS INT64)")
         elif field.type in ("STRING", "INT64") and _DATE_NAME.search(field.key):
             digits = f"SUBSTR(REPLACE(CAST({value} AS STRING), '-', ''), 1, 8)"
-            days.append(f"UNIX_SECONDS(CAST(SAFE.PARSE_DATE('%Y%m%d', {digits}) AS TIMESTAMP))")
-    if period < DAY and (precise := times + [f"({day} + {hour})" for day in days for hour in hours]):
-        return [_DateColumn(sql, has_time=True) for sql in precise]
-    return [_DateColumn(sql, sql in times) for sql in days + times]
+            seconds = f"UNIX_SECONDS(CAST(SAFE.PARSE_DATE('%Y%m%d', {digits}) AS TIMESTAMP))"
+            days.append(_DateColumn(seconds, False, tied.get(field.key)))
+    # A day's filter does not say which of its hours is loaded, so such a pair is not tied.
+    precise = times + [_DateColumn(f"({day.sql} + {hour})", True, None) for day in days for hour in hours]
+    return precise if period < DAY and precise else days + times
 
 
 def _partitions_concerned(state: TableState, fields: Fields) -> tuple[list[str], list[str]]:

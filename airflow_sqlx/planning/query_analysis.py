@@ -15,7 +15,7 @@ from airflow_sqlx.planning.script import Parts, parts_of
 from airflow_sqlx.sql.statements import Effect, Statement
 from airflow_sqlx.sql.tokens import mentions
 
-_VARIES = re.compile(r"\bCURRENT_(?:DATE|TIME)|\b(?:GENERATE_UUID|RAND|SESSION_USER)\s*\(|@@", re.IGNORECASE)
+VARIES = re.compile(r"\bCURRENT_(?:DATE|TIME)|\b(?:GENERATE_UUID|RAND|SESSION_USER)\s*\(|@@", re.IGNORECASE)
 _EXCLUDES = (exp.GT, exp.GTE, exp.LT, exp.LTE, exp.NEQ, exp.Not, exp.Is)
 
 
@@ -28,7 +28,7 @@ def load_time_columns(parts: Parts, upstream: Iterable[Table], run_marks: tuple[
     for table in upstream:
         script = table.incremental.script if table.incremental else table.script
         text = " ".join(map(str, (*script.pre_operations, script.query))).lower()
-        if _VARIES.search(text) or any(word.lower() in text for word in (*names, *run_marks)):
+        if VARIES.search(text) or any(word.lower() in text for word in (*names, *run_marks)):
             names = _load_times(parts_of(script), names, run_marks)
     return _load_times(parts, names, run_marks)
 
@@ -52,6 +52,11 @@ def skips_rows_it_holds(parts: Parts, target: Target) -> bool:
     )
 
 
+def parsed_queries(parts: Parts) -> list[exp.Expr]:
+    """Return the syntax trees of the query and of what its pre-operations define, as far as they can be parsed."""
+    return [tree for text in _queries(parts) if (tree := _parse(text))]
+
+
 def _sources(clause: exp.Expr) -> list[exp.Expr]:
     select = clause.find_ancestor(exp.Select)
     parts = select.iter_expressions() if select else ()
@@ -67,7 +72,7 @@ def _reads(node: exp.Expr, target: Target, own: set[str]) -> bool:
 
 
 def _load_times(parts: Parts, inherited: set[str], run_marks: tuple[str, ...]) -> set[str]:
-    trees = [tree for text in _queries(parts) if (tree := _parse(text))]
+    trees = parsed_queries(parts)
     clauses = (clause for tree in trees for clause in tree.find_all(exp.Where, exp.Group))
     # Rows that are chosen by an upstream load time belong to that date.
     names = inherited - {column.name.lower() for clause in clauses for column in clause.find_all(exp.Column)}
@@ -86,7 +91,7 @@ def _is_load_time(value: exp.Expr, names: set[str], run_marks: tuple[str, ...]) 
         return True
     if not columns <= names or value.find(exp.Table, exp.Star, exp.Window):
         return False
-    return bool(columns or _VARIES.search(sql) or any(mark in sql for mark in run_marks))
+    return bool(columns or VARIES.search(sql) or any(mark in sql for mark in run_marks))
 
 
 def _queries(parts: Parts) -> Iterator[str]:

@@ -1,0 +1,38 @@
+"""Histories that the model test once found wrong, each with the dates that the table must end with."""
+
+import pytest
+
+from tests.histories.events import REFRESH, Backfill, ChangedRow, Clear, History, Trigger
+from tests.histories.idioms import Idiom
+from tests.histories.oracle import DROPS_DATE, OTHER_VERSION
+from tests.histories.player import check
+
+
+@pytest.fixture
+def play(warehouse_url):
+    """Play events with one source row a date, and return the table's dates and why tasks were red."""
+
+    def play(idiom, *events):
+        outcome = check(History(idiom, list(events), sizes=(1,)), warehouse_url)
+        return outcome.dates, outcome.reds
+
+    return play
+
+
+@pytest.mark.parametrize("staging", [False, True])
+def test_a_second_date_column_does_not_make_other_days_look_like_this_one(play, staging):
+    idiom = Idiom(other_date=True, staging=staging)
+    assert play(idiom, Trigger(1), Trigger(4), Clear(1)) == ([1, 4], set())
+
+
+def test_a_second_date_column_does_not_hide_a_changed_row(play):
+    assert play(Idiom(other_date=True), Trigger(4), ChangedRow(4), Clear(0)) == ([4], {OTHER_VERSION})
+
+
+def test_a_build_gains_its_own_date_although_a_second_date_column_matches_earlier_rows(play):
+    assert play(Idiom(build="before", other_date=True), Trigger(4)) == ([0, 1, 2, 3, 4], set())
+
+
+def test_a_refresh_keeps_the_date_next_to_its_range_where_the_sql_loads_yesterday(play):
+    events = Trigger(2), Trigger(3), Backfill(3, 3, REFRESH, "completed")
+    assert play(Idiom(lag=1, lag_in_sql=True), *events) == ([1, 2], {DROPS_DATE})
