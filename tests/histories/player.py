@@ -2,6 +2,7 @@
 
 import logging
 import tempfile
+import traceback
 import uuid
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -42,6 +43,8 @@ def play(history, url):
             player.play()
         except Violation as violation:
             player.outcome.violation = str(violation)
+        except Exception:
+            player.outcome.violation = traceback.format_exc()
         return player.outcome
 
 
