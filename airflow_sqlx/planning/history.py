@@ -103,6 +103,7 @@ def dates_at_risk(record: TableRecord | None, backfill: Backfill | None) -> Date
     if backfill is None or backfill.drop_other_dates or not backfill.left_out:
         return None
     ran = tuple(period for period in backfill.left_out if record and common(record.dates, (period,)))
-    if record is None or not record.built_at:
-        return DatesAtRisk(backfill.left_out, have_run=bool(ran))
-    return DatesAtRisk(ran, have_run=True) if ran else None
+    # The record starts anew with each build, and the build may have kept dates that ran before it.
+    ran += backfill.passed_over
+    periods = {*ran, *(backfill.left_out if record is None or not record.built_at else ())}
+    return DatesAtRisk(tuple(sorted(periods)), have_run=bool(ran)) if periods else None

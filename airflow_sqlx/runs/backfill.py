@@ -5,8 +5,9 @@ run to get its turn records the dates that are still to run, and later runs find
 """
 
 import logging
+from bisect import bisect_left
 from collections.abc import Callable
-from itertools import pairwise
+from itertools import accumulate, pairwise, repeat
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -22,6 +23,9 @@ log = logging.getLogger(__name__)
 
 _RECORDS_KEPT = 8
 _MOST_GAPS = 100
+# How far from its ends a backfill looks for runs that it may have passed over, and how many dates go into one call.
+_MOST_PASSED_OVER = 1024
+_DATES_PER_CALL = 32
 
 
 class BackfillRun(NamedTuple):
@@ -60,11 +64,13 @@ def join_backfill(
     other_runs: Callable[[], list[BackfillRun]],
     schedule: Schedule,
     *,
+    count_runs: Callable[[list[int]], int],
     drop_other_dates: bool,
 ) -> Backfill:
     """Return the backfill of a run whose turn has come, and record that turn. The run must hold its locks.
 
     `other_runs` lists the DAG's other backfill runs that have yet to write. That is slow, so most runs do not ask.
+    `count_runs` says how many of some logical dates have a run.
     """
     records = [each for each in states.last_read(dataset).backfills if each.request == run.request]
     known = next((each for each in records if holds(each.backfill.periods, [(run.moment, run.moment)])), None)
@@ -79,6 +85,8 @@ def join_backfill(
             return replace(known.backfill, novelty=Novelty.CONTINUED) if known else Backfill()
         runs = [run, *(other for other in others if other.request == run.request)]
         record = _first_turn(runs, records, known, schedule, drop_other_dates=drop_other_dates)
+        if record.backfill.novelty is not Novelty.CONTINUED and not drop_other_dates:
+            record = replace(record, backfill=_with_passed_over(record.backfill, schedule, count_runs))
 
     def with_record(state: SharedState) -> SharedState:
         others = [each for each in state.backfills if each.backfill.key != record.backfill.key]
@@ -121,6 +129,33 @@ def _first_turn(
         reached=(run.moment, run.moment),
         last_turn=run.started,
     )
+
+
+def _with_passed_over(backfill: Backfill, schedule: Schedule, count_runs: Callable[[list[int]], int]) -> Backfill:
+    """Return the backfill with the dates that its range may hold although it does not run them.
+
+    Airflow passes over a date that has a run, and does not say so. The range may reach as far as there are runs.
+    """
+    first, end = backfill.periods[0][0], backfill.periods[-1][1] + 1
+    earliest = _last_with_run(first, schedule.before, count_runs)
+    beyond = schedule.after(_last_with_run(schedule.before(end), schedule.after, count_runs))
+    passed_over = ((earliest, first - 1), *backfill.left_out[1:-1], (end, beyond - 1))
+    return replace(backfill, passed_over=tuple(period for period in passed_over if period[0] <= period[1]))
+
+
+def _last_with_run(moment: int, step: Callable[[int], int], count_runs: Callable[[list[int]], int]) -> int:
+    """Return the date at which the unbroken row of runs from a date ends."""
+    for _ in range(_MOST_PASSED_OVER // _DATES_PER_CALL):
+        dates = list(accumulate(repeat(0, _DATES_PER_CALL), lambda date, _: step(date), initial=moment))
+        if count_runs(dates[1:]) < _DATES_PER_CALL:
+            return dates[_leading_runs(dates[1:], count_runs)]
+        moment = dates[-1]
+    return moment
+
+
+def _leading_runs(dates: list[int], count_runs: Callable[[list[int]], int]) -> int:
+    """Return how many of the dates have a run before the first that has none."""
+    return bisect_left(range(1, len(dates)), True, key=lambda length: count_runs(dates[:length]) < length)
 
 
 def _awaits_turn(record: BackfillRecord, run: BackfillRun) -> bool:

@@ -154,7 +154,9 @@ class Airflow:
         if not running:
             return None
         ready = [ti for ti in ready if ti not in self._waiting]
-        assert ready, f"These runs wait for ever: {[{key: ti.state for key, ti in run.tasks.items()} for run in running]}"
+        assert ready, (
+            f"These runs wait for ever: {[{key: ti.state for key, ti in run.tasks.items()} for run in running]}"
+        )
         return self._random.choice(ready)
 
     def execute(self, ti):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.histories.events import REFRESH, Backfill, ChangedRow, Clear, History, Trigger
+from tests.histories.events import REFRESH, Backfill, ChangedRow, Clear, History, Scheduled, Trigger
 from tests.histories.idioms import Idiom
 from tests.histories.oracle import DROPS_DATE, OTHER_VERSION
 from tests.histories.player import check
@@ -36,3 +36,13 @@ def test_a_build_gains_its_own_date_although_a_second_date_column_matches_earlie
 def test_a_refresh_keeps_the_date_next_to_its_range_where_the_sql_loads_yesterday(play):
     events = Trigger(2), Trigger(3), Backfill(3, 3, REFRESH, "completed")
     assert play(Idiom(lag=1, lag_in_sql=True), *events) == ([1, 2], {DROPS_DATE})
+
+
+def test_a_refresh_stops_for_a_date_passed_over_at_the_edge_of_its_range_behind_one_that_it_keeps(play):
+    events = Backfill(1, 3), Backfill(1, 4, REFRESH)
+    assert play(Idiom(build="window"), *events) == ([0, 1, 2, 3], {DROPS_DATE})
+
+
+def test_a_refresh_stops_for_a_date_in_its_range_that_ran_before_the_last_rebuild(play):
+    events = Backfill(3, 3), Scheduled(), Trigger(conf=REFRESH), Backfill(2, 3, REFRESH)
+    assert play(Idiom(build="until"), *events) == ([0, 1, 2, 3, 4, 5], {DROPS_DATE})

@@ -207,6 +207,7 @@ class ProjectRun:
             ),
             partial(self._turns.other_backfill_runs, prefix, refreshed),
             run.schedule,
+            count_runs=self._turns.count_runs,
             drop_other_dates=run.parameters.drop_other_dates,
         )
         return replace(facts, backfill=backfill)

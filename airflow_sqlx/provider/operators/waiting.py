@@ -99,6 +99,11 @@ class Turns:
             )
         return runs
 
+    def count_runs(self, moments: list[int]) -> int:
+        """Return how many of these logical dates, in seconds since the epoch, have a run of the DAG."""
+        dates = [datetime.fromtimestamp(moment, UTC) for moment in moments]
+        return self._run.ti.get_dr_count(dag_id=self._run.ti.dag_id, logical_dates=dates)
+
     def wait_for_tasks(self, task_ids: list[str]) -> NoReturn:
         """Reschedule the task, because tasks of its own run are still at work."""
         self._wait(f"the task {task_ids[0]}")
