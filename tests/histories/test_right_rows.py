@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.histories.events import REFRESH, Backfill, ChangedRow, Clear, History, Scheduled, Trigger
+from tests.histories.events import REFRESH, Backfill, ChangedRow, Clear, Fault, History, Scheduled, Trigger
 from tests.histories.idioms import Idiom
-from tests.histories.oracle import DROPS_DATE, OTHER_VERSION
+from tests.histories.oracle import DROPS_DATE, INJECTED, OTHER_VERSION
 from tests.histories.player import check
 
 
@@ -46,3 +46,9 @@ def test_a_refresh_stops_for_a_date_passed_over_at_the_edge_of_its_range_behind_
 def test_a_refresh_stops_for_a_date_in_its_range_that_ran_before_the_last_rebuild(play):
     events = Backfill(3, 3), Scheduled(), Trigger(conf=REFRESH), Backfill(2, 3, REFRESH)
     assert play(Idiom(build="until"), *events) == ([0, 1, 2, 3, 4, 5], {DROPS_DATE})
+
+
+@pytest.mark.parametrize("task", [None, "t"])
+def test_a_run_does_not_wait_for_the_lock_of_its_own_killed_task(play, task):
+    killed = Clear(0, "t", fault=Fault("killed", at=2, tries=2))
+    assert play(Idiom(), Trigger(4), killed, Clear(0, task, downstream=True)) == ([4], {INJECTED})

@@ -117,6 +117,11 @@ class Turns:
         states = ti.get_task_states(dag_id=lock.dag_id, run_ids=[lock.run_id]).get(lock.run_id, {})
         if states.get(lock.last_task_id, "removed") in FINISHED_STATES:
             return True
+        if lock.last_task_id.rpartition(".")[2] != "finish":
+            # A lock for one task ends with the try that took it, even if that was killed and the task cleared.
+            own_earlier_try = (lock.dag_id, lock.run_id, lock.last_task_id) == (ti.dag_id, ti.run_id, ti.task_id)
+            if own_earlier_try or states[lock.last_task_id] not in WORKING_STATES:
+                return True
         # An idle run takes its locks again when it goes on.
         is_idle = not any(state in WORKING_STATES for state in states.values())
         return is_idle and (has_expired(lock) or is_paused(ti, lock.dag_id))
