@@ -4,10 +4,11 @@ import argparse
 import os
 import sys
 import time
-from collections import Counter
+from collections import defaultdict
 
 from airflow_sqlx.warehouse.local import local_warehouse
 from tests.histories.events import draw
+from tests.histories.oracle import INJECTED
 from tests.histories.player import describe, play
 
 # The local warehouse slows down as its job history grows.
@@ -23,6 +24,13 @@ def shrunk(history, outcome, url):
     return history, outcome
 
 
+def headings(outcome):
+    """Return the lines of the tally under which a history counts."""
+    overall = "had a task that stopped itself" if outcome.reds - {INJECTED} else "had only injected reds"
+    reds, notes = (f"red: {reason}" for reason in outcome.reds), (f"note: {note}" for note in outcome.notes)
+    return [overall if outcome.reds else "had no red task", *reds, *notes]
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.histories", description=__doc__)
     parser.add_argument("--seed", type=int, default=0, help="the first history's seed; each next one is 1 higher")
@@ -32,23 +40,22 @@ def main():
     os.environ |= {"NO_GCE_CHECK": "true", "AIRFLOW__SQLX__CACHE_DIR": os.environ["AIRFLOW_HOME"] + "/compiled"}
 
     seeds = range(arguments.seed, arguments.seed + arguments.count)
-    tally, wrong, began = Counter(), [], time.monotonic()
+    tally, wrong, began = defaultdict(list), [], time.monotonic()
     for start in range(0, len(seeds), _HISTORIES_PER_WAREHOUSE):
         with local_warehouse() as url:
             for seed in seeds[start : start + _HISTORIES_PER_WAREHOUSE]:
                 history = draw(seed)
                 outcome = play(history, url)
-                tally.update(f"red: {reason}" for reason in outcome.reds)
-                tally.update(f"note: {note}" for note in outcome.notes)
-                tally["had a red task" if outcome.reds else "had no red task"] += 1
+                for heading in headings(outcome):
+                    tally[heading].append(seed)
                 if outcome.violation:
                     wrong.append(seed)
                     history, outcome = shrunk(history, outcome, url) if arguments.shrink else (history, outcome)
                 if outcome.violation or len(seeds) == 1:
                     print(f"--seed {seed}\n{describe(history, outcome)}\n", flush=True)
     print(f"{len(seeds)} histories, {(time.monotonic() - began) / len(seeds):.1f} s each")
-    for what, histories in sorted(tally.items()):
-        print(f"{histories:6} {what}")
+    for heading, found in sorted(tally.items()):
+        print(f"{len(found):6} {heading} (such as {', '.join(map(str, found[:4]))})")
     print(f"{len(wrong):6} broke the rule for rows{f': seeds {wrong}' if wrong else ''}")
     return bool(wrong)
 

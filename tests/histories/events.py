@@ -125,19 +125,24 @@ class _Drawing:
         self._random = random
         self._idiom = idiom
         self._now = START
-        self._dates = [START]
+        self._dates = []
         self._backfills = []
+        # The date of the run that would load a source row which has just arrived or changed.
+        self._touched = None
 
     def next(self, *, first):
         random = self._random
         weights = {self._scheduled: 4, self._trigger: 3, self._backfill: 5}
         if not first:
-            weights |= {self._clear: 5, self._source: 3.5}
+            weights |= {self._clear: 5, self._source: 5}
+        if self._touched is not None:
+            weights |= {self._scheduled: 1, self._source: 1.5}
         drawn = random.choices(list(weights), list(weights.values()))[0]()
         if not isinstance(drawn, Start):
             return drawn
+        self._touched = None
         overlap = random.randint(0, 6) if random.random() < 0.12 else None
-        return replace(drawn, fault=self._fault() if random.random() < 0.22 else None, overlap=overlap)
+        return replace(drawn, fault=self._fault() if random.random() < 0.14 else None, overlap=overlap)
 
     def _fault(self):
         random = self._random
@@ -148,7 +153,9 @@ class _Drawing:
 
     def _date(self):
         random = self._random
-        return random.choice(self._dates) if random.random() < 0.7 else random.randint(1, self._now)
+        if self._touched is not None:
+            return self._touched
+        return random.choice(self._dates) if self._dates and random.random() < 0.75 else random.randint(1, self._now)
 
     def _selection(self):
         chosen = self._random.random() < (0.35 if self._idiom.staging else 0.05)
@@ -188,5 +195,6 @@ class _Drawing:
         return self._backfills[-1]
 
     def _source(self):
-        date = max(self._date() - self._idiom.lag, 0)
-        return LateRow(date, self._random.choice([5, 50])) if self._random.random() < 0.6 else ChangedRow(date)
+        self._touched = self._date()
+        date = self._touched - self._idiom.lag
+        return LateRow(date, self._random.choice([5, 50])) if self._random.random() < 0.5 else ChangedRow(date)

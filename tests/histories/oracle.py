@@ -152,7 +152,7 @@ class Oracle:
         if self._rows is None:
             return
         if refresh and refresh.named and not refresh.may_drop and self._may_rebuild(attempt):
-            reloaded = {date, *attempt.coming}
+            reloaded = {date} | attempt.coming & refresh.loaded
             in_range = _may_be_in_range(reloaded | refresh.loaded, attempt.in_airflow)
             if self._dropped(date) & (self._ever_ran | attempt.in_airflow) & in_range - reloaded:
                 yield DROPS_DATE
