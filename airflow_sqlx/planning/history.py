@@ -4,7 +4,7 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
-from airflow_sqlx.planning.dates import DAY, Ranges, common, holds
+from airflow_sqlx.planning.dates import DAY, Ranges, common, holds, joined
 from airflow_sqlx.planning.load import Backfill, Load, Novelty, RunDate
 from airflow_sqlx.planning.plan import PlanError
 from airflow_sqlx.planning.table_record import TableRecord, whole_minute
@@ -106,4 +106,4 @@ def dates_at_risk(record: TableRecord | None, backfill: Backfill | None) -> Date
     # The record starts anew with each build, and the build may have kept dates that ran before it.
     ran += backfill.passed_over
     periods = {*ran, *(backfill.left_out if record is None or not record.built_at else ())}
-    return DatesAtRisk(tuple(sorted(periods)), have_run=bool(ran)) if periods else None
+    return DatesAtRisk(joined(periods, len(periods)), have_run=bool(ran)) if periods else None
