@@ -82,7 +82,11 @@ def join_backfill(
         others = other_runs()
         if run.clear_number and any(other.request != run.request for other in others):
             # A new backfill gives all its runs one conf, so this one's is left over from before.
-            return replace(known.backfill, novelty=Novelty.CONTINUED) if known else Backfill()
+            log.warning(
+                "The other runs of this backfill have another conf, so this run's refresh seems to be left over from "
+                "before, and its tables are not rebuilt. To rebuild them, backfill with the refresh in the conf."
+            )
+            return Backfill()
         runs = [run, *(other for other in others if other.request == run.request)]
         record = _first_turn(runs, records, known, schedule, drop_other_dates=drop_other_dates)
         if record.backfill.novelty is not Novelty.CONTINUED and not drop_other_dates:

@@ -21,7 +21,7 @@ _WORDS = {
     DROPS_DATE: "would drop",
     LOOK_ALIKE: "whether the run was cleared",
 }
-NOT_REBUILT = "a new backfill looked like a clear, and warned in place of rebuilding"
+NOT_REBUILT = "a refresh looked like a clear or an old conf, and warned in place of rebuilding"
 
 
 class Violation(AssertionError):
@@ -50,13 +50,20 @@ class Try:
     green: bool
     error: str
     injected: bool
+    # Whether its run has warned that it does not rebuild, and was planned among backfill runs with another conf.
     warned: bool
+    like_left_over: bool
     refresh: Refresh | None
     # Whether it is a backfill's run with a refresh in its conf, which has run with that conf before.
     repeats_backfill: bool
     # The dates of the runs that have yet to write the table, and of all that Airflow has on the schedule.
     coming: set = field(default_factory=set)
     in_airflow: set = field(default_factory=set)
+
+    @property
+    def may_skip_rebuild(self):
+        """Whether Airflow shows the run just as it shows one that must not rebuild, and the user has been told."""
+        return self.warned and self.refresh is not None and (self.refresh.like_a_clear or self.like_left_over)
 
 
 class Oracle:
@@ -111,7 +118,7 @@ class Oracle:
                 raise Violation(f"A task is green with another date's staging. {_difference(self._rows, rows)}")
             return
         must, refresh = self._must_rebuild(attempt), attempt.refresh
-        if must and refresh and refresh.like_a_clear and attempt.warned and rows == self._written(attempt.date):
+        if must and refresh and attempt.may_skip_rebuild and rows == self._written(attempt.date):
             differs = rows != self._rebuilt(attempt.date)
             self.notes.add(NOT_REBUILT + (", and a rebuild would have left other rows" if differs else ""))
             refresh.state, must = "made", False
@@ -158,7 +165,7 @@ class Oracle:
                 yield DROPS_DATE
         if attempt.repeats_backfill and self._ran - attempt.coming - {date}:
             yield LOOK_ALIKE
-        may_append = not self._must_rebuild(attempt) or (refresh and refresh.like_a_clear)
+        may_append = not self._must_rebuild(attempt) or attempt.may_skip_rebuild
         if idiom.write == "append" and not idiom.replace_by and may_append and self._rows - self._written(date):
             yield OTHER_VERSION
 

@@ -86,7 +86,7 @@ class _Player:
         self._now = START
         # By run: the rebuild that the user asked of it, the confs with which it has run, and its faults to come.
         self._refreshes, self._confs, self._faults = {}, {}, {}
-        self._warned = set()
+        self._warned, self._like_left_over = set(), set()
 
     def play(self):
         for date in range(START + 1):
@@ -101,7 +101,6 @@ class _Player:
                 self._change_source(event)
                 continue
             runs = self._start(event)
-            self._warned -= set(runs)
             for run in runs:
                 self._faults.pop(run, None)
             if runs and event.fault:
@@ -213,8 +212,8 @@ class _Player:
         self._airflow.execute(ti)
         if self._dataset.struck:
             faults.pop()
-        if any("not rebuilt" in warning for warning in self._warnings):
-            self._warned.add(run)
+        if name == "plan" and ti.state == "success":
+            self._note_plan(run)
         if ti.state == "up_for_reschedule":
             return
         if name in self._idiom.tables and name in run.conf.get("actions", [name]):
@@ -228,6 +227,15 @@ class _Player:
             self._check_nothing_was_skipped(run)
         if ti.state == "failed":
             self.outcome.reds.add(reason)
+
+    def _note_plan(self, run):
+        active = (other for other in self._airflow.runs if other.run_type == "backfill" and other.state not in FINISHED)
+        self._warned.discard(run)
+        self._like_left_over.discard(run)
+        if any("not rebuilt" in warning for warning in self._warnings):
+            self._warned.add(run)
+        if run.clear_number and any(other.conf != run.conf for other in active):
+            self._like_left_over.add(run)
 
     def _judge(self, ti):
         run, name = ti.run, _name(ti)
@@ -243,6 +251,7 @@ class _Player:
             error=ti.error,
             injected=INJECTED in ti.error and self._dataset.struck,
             warned=run in self._warned,
+            like_left_over=run in self._like_left_over,
             refresh=self._refreshes.get(run),
             repeats_backfill=self._repeats_backfill(run),
             coming={self._date_of(other) for other in writers if self._task(other, "t").state not in FINISHED},

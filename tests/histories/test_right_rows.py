@@ -52,3 +52,8 @@ def test_a_refresh_stops_for_a_date_in_its_range_that_ran_before_the_last_rebuil
 def test_a_run_does_not_wait_for_the_lock_of_its_own_killed_task(play, task):
     killed = Clear(0, "t", fault=Fault("killed", at=2, tries=2))
     assert play(Idiom(), Trigger(4), killed, Clear(0, task, downstream=True)) == ([4], {INJECTED})
+
+
+def test_reprocessing_with_no_conf_does_not_make_the_rebuild_that_an_old_backfill_failed_to_make(play):
+    failed = Backfill(1, 1, REFRESH, fault=Fault("failed"))
+    assert play(Idiom(), Trigger(4), failed, Backfill(1, 2, reprocess="failed")) == ([1, 2, 4], {INJECTED})
