@@ -21,6 +21,7 @@ _WORDS = {
     DROPS_DATE: "would drop",
     LOOK_ALIKE: "whether the run was cleared",
 }
+REBUILT_LATE = "reprocessing with no conf looked like a clear, and made a rebuild that had failed before"
 NOT_REBUILT = "a refresh looked like a clear or an old conf, and warned in place of rebuilding"
 
 
@@ -40,6 +41,8 @@ class Refresh:
     may_drop: bool = False
     # Whether Airflow shows the backfill just as it would show a clear of its runs.
     like_a_clear: bool = False
+    # Whether a backfill with no conf has since reprocessed a run of it.
+    left_over: bool = False
 
 
 @dataclass
@@ -47,6 +50,8 @@ class Try:
     """One try of a table's task, with what the user asked of its run."""
 
     date: int
+    # Stands for the date var, in which two runs of one hour may differ.
+    var: object
     green: bool
     error: str
     injected: bool
@@ -77,8 +82,8 @@ class Oracle:
         self._refreshes = []
         # The dates that have run since the last rebuild, and ever.
         self._ran, self._ever_ran = set(), set()
-        # The staging table's rows, and the dates for which it may last have been built.
-        self._staging, self._staging_dates = None, set()
+        # The staging table's rows, and for what it may last have been built: each var, with its date.
+        self._staging, self._staged_for = None, {}
 
     def ask_for_refresh(self, **facts):
         self._refreshes.append(Refresh(**facts))
@@ -93,7 +98,7 @@ class Oracle:
             raise Violation(f"The staging table is wrong. {_difference(built, rows)}")
         if rows == built:
             unsure = not attempt.green and rows == self._staging
-            self._staging_dates = {attempt.date} | (self._staging_dates if unsure else set())
+            self._staged_for = {attempt.var: attempt.date} | (self._staged_for if unsure else {})
         self._staging = rows
         return None if attempt.green else INJECTED
 
@@ -113,7 +118,7 @@ class Oracle:
         return reason
 
     def _judge_green(self, attempt, rows):
-        if self._idiom.staging and attempt.date not in self._staging_dates:
+        if self._idiom.staging and attempt.date not in self._staged_for.values():
             if rows != self._rows or attempt.date not in self._ran:
                 raise Violation(f"A task is green with another date's staging. {_difference(self._rows, rows)}")
             return
@@ -154,7 +159,7 @@ class Oracle:
         idiom, date, refresh = self._idiom, attempt.date, attempt.refresh
         if idiom.staging and self._staging is None:
             yield NO_STAGING
-        elif idiom.staging and self._staging_dates != {date}:
+        elif idiom.staging and set(self._staged_for) != {attempt.var}:
             yield OTHER_STAGING
         if self._rows is None:
             return
@@ -176,14 +181,19 @@ class Oracle:
         """Return whether a rebuild is asked for, or repeats one and loses no date that has run since."""
         if self._rows is None or attempt.refresh is None:
             return self._rows is None
-        return attempt.refresh.state != "made" or self._ran <= {attempt.date, *attempt.coming}
+        # A run that comes alone or last with its old conf cannot be told from a clear, which asks for the rebuild.
+        unwanted = attempt.refresh.left_over and attempt.like_left_over
+        return (attempt.refresh.state != "made" and not unwanted) or self._ran <= {attempt.date, *attempt.coming}
 
     def _was_rebuilt(self, attempt):
         refresh = attempt.refresh
-        if refresh and refresh.named and not refresh.may_drop and refresh.state == "due":
-            near = refresh.named | {min(refresh.loaded) - 1, max(refresh.loaded) + 1}
-            if lost := self._dropped(attempt.date) & (self._ran | attempt.in_airflow) & near - refresh.loaded:
+        if refresh and refresh.named and not refresh.may_drop:
+            loaded = refresh.loaded if refresh.state == "due" else {attempt.date} | attempt.coming & refresh.loaded
+            near = {min(loaded) - 1, max(loaded) + 1, *(refresh.named if refresh.state == "due" else ())}
+            if lost := self._dropped(attempt.date) & (self._ran | attempt.in_airflow) & near - loaded - attempt.coming:
                 raise Violation(f"A backfill dropped dates inside or next to its range: {sorted(lost)}")
+        if refresh and refresh.left_over and self._dropped(attempt.date) & self._ran - attempt.coming:
+            self.notes.add(REBUILT_LATE)
         for other in self._refreshes:
             other.state = "made" if other is refresh or other.state == "made" else "optional"
         self._ran = set()

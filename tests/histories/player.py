@@ -181,16 +181,11 @@ class _Player:
         if event.conf is not None:
             self._refreshes |= dict.fromkeys(runs, refresh)
             return runs
-        # Old confs stay, but the user has not asked for their rebuilds, unless this just tries one of them again.
-        old = {self._refreshes.get(run) for run in runs}
-        for run in runs:
-            if (refresh := self._refreshes.get(run)) and refresh.state != "made":
-                self._refreshes[run] = refresh if len(old) == 1 else self._oracle.ask_for_refresh(state="made")
-                if len(old) == 1:
-                    refresh.state = "optional"
-            if refresh := self._refreshes.get(run):
-                refresh.named = refresh.named or frozenset(date - self._idiom.lag for date in dates)
-                refresh.loaded = refresh.loaded or frozenset(map(self._date_of, runs))
+        # Old confs stay, but the user has not asked for their rebuilds.
+        for refresh in filter(None, map(self._refreshes.get, runs)):
+            refresh.state, refresh.left_over = "made" if refresh.state == "made" else "optional", True
+            refresh.named = refresh.named or frozenset(date - self._idiom.lag for date in dates)
+            refresh.loaded = refresh.loaded or frozenset(map(self._date_of, runs))
         return runs
 
     # Running tasks
@@ -247,6 +242,7 @@ class _Player:
         on_schedule = (other for other in self._airflow.runs if other.logical_date == self._start_of(other))
         attempt = Try(
             date=self._date_of(run),
+            var=(run.logical_date or run.run_after) if self._idiom.hourly else self._date_of(run),
             green=ti.state == "success",
             error=ti.error,
             injected=INJECTED in ti.error and self._dataset.struck,
