@@ -2,6 +2,7 @@
 
 import textwrap
 
+from airflow.dag_processing.dagbag import DagBag
 from airflow.models import TaskInstance
 from airflow.models.renderedtifields import RenderedTaskInstanceFields
 from airflow.models.xcom import XComModel
@@ -10,11 +11,6 @@ from sqlalchemy import select
 
 from tests.support.airflow_home import LOADER
 from tests.support.projects import write_project
-
-try:
-    from airflow.dag_processing.dagbag import DagBag
-except ImportError:  # Airflow 3.1
-    from airflow.models.dagbag import DagBag
 
 PREAMBLE = """\
 from pathlib import Path

@@ -11,15 +11,11 @@ from airflow.api_fastapi.app import create_auth_manager, get_auth_manager
 from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
 from airflow.api_fastapi.auth.managers.simple.user import SimpleAuthManagerUser
 from airflow.dag_processing.bundles.manager import DagBundlesManager
+from airflow.dag_processing.dagbag import sync_bag_to_db
 from airflow.sdk.bases.xcom import BaseXCom
 from fastapi.testclient import TestClient
 
 from airflow_sqlx.provider.plugin import SqlxPlugin
-
-try:
-    from airflow.dag_processing.dagbag import sync_bag_to_db
-except ImportError:  # Airflow 3.1
-    from airflow.models.dagbag import sync_bag_to_db
 
 PROJECT = {
     "a.sqlx": 'config { type: "incremental", description: "a *b* <i>", assertions: {nonNull: ["n"]} } select 1 as n',
@@ -63,9 +59,8 @@ class Page:
 
 @pytest.fixture
 def page(airflow, monkeypatch):
-    # Airflow otherwise stores a changed DAG only every 30 seconds. 3.1 reads the setting once, at its start.
+    # Airflow otherwise stores a changed DAG only every 30 seconds.
     monkeypatch.setenv("AIRFLOW__CORE__MIN_SERIALIZED_DAG_UPDATE_INTERVAL", "0")
-    monkeypatch.setattr("airflow.settings.MIN_SERIALIZED_DAG_UPDATE_INTERVAL", 0, raising=False)
     return Page(airflow)
 
 

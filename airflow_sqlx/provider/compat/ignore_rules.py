@@ -5,11 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from airflow.providers.common.compat.sdk import conf
-
-try:
-    from airflow.sdk._shared.module_loading.file_discovery import _GlobIgnoreRule, _RegexpIgnoreRule
-except ImportError:  # Airflow 3.1
-    from airflow.utils.file import _GlobIgnoreRule, _RegexpIgnoreRule  # type: ignore[no-redef]
+from airflow.sdk._shared.module_loading.file_discovery import _GlobIgnoreRule, _RegexpIgnoreRule
 
 
 class IgnoreRules(NamedTuple):

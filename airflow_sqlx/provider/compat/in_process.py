@@ -4,6 +4,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
+from airflow.dag_processing.dagbag import DagBag
 from airflow.sdk import DAG
 from airflow.utils.db import initdb
 
@@ -25,9 +26,6 @@ def run_dag_in_process(
     dags_folder: Path, dag_id: str, logical_date: datetime, conf: dict[str, Any], *, xcom_key: str
 ) -> FinishedRun:
     """Parse and run a DAG, and return whether it succeeded and each task's XCom with the key `xcom_key`."""
-    # Airflow 3.1 does not have this module.
-    from airflow.dag_processing.dagbag import DagBag
-
     dag = cast(DAG, DagBag(dags_folder).dags[dag_id])
     dag_run = dag.test(logical_date=logical_date, run_conf=conf)
     if dag_run.state != "success":

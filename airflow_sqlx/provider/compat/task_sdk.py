@@ -59,8 +59,8 @@ def run_type_of(dag_run: Any) -> str:
 
 
 def is_paused(ti: Any, dag_id: str) -> bool:
-    """Return whether a DAG is paused. An Airflow that does not tell its tasks counts as saying no."""
-    return hasattr(ti, "get_dag") and bool(ti.get_dag(dag_id).is_paused)
+    """Return whether a DAG is paused."""
+    return bool(ti.get_dag(dag_id).is_paused)
 
 
 def schedule_of(dag: Any) -> Schedule:
@@ -75,7 +75,7 @@ def schedule_of(dag: Any) -> Schedule:
 
 def triggering_events(dag_run: Any) -> list[AssetWrite]:
     """Return the asset events that started a run."""
-    events = getattr(dag_run, "consumed_asset_events", None) or []
+    events = dag_run.consumed_asset_events
     return [
         AssetWrite(event.asset.uri, event.extra or {}, event.source_dag_id, event.source_run_id) for event in events
     ]

@@ -1,7 +1,6 @@
 // Requests to the plugin and to Airflow's own REST API. Both are authenticated by Airflow's login cookie.
 
-// Airflow 3.1 puts a run id into the URL unescaped, "+" included.
-export const query = new URLSearchParams(location.search.replaceAll("+", "%2B"));
+export const query = new URLSearchParams(location.search);
 export const dagPath = `dags/${encodeURIComponent(query.get("dag"))}`;
 
 async function request(path, { search = {}, body } = {}) {
