@@ -7,6 +7,7 @@ from airflow_sqlx.provider.compat.database import TaskRow, read_newest_run_ids, 
 from airflow_sqlx.provider.dags.appearance import is_incremental_label
 from airflow_sqlx.provider.dags.manifest import PLAN_TASK_TYPE
 from airflow_sqlx.provider.operators.action import SqlxActionOperator
+from airflow_sqlx.provider.operators.plan import SqlxFinishOperator
 from airflow_sqlx.provider.ui.stored_dag import NotFound
 from airflow_sqlx.provider.ui.stored_reports import Details, Summary, read_details, read_summaries
 
@@ -33,6 +34,8 @@ class RunReport(Struct, kw_only=True):
     state: str
     dry_run: bool
     failed_plans: list[str]
+    # One of these fails a run although every action may have succeeded.
+    failed_finishes: list[str]
     bytes_billed: int
     rows: list[Row]
 
@@ -52,10 +55,12 @@ def report_of(dag_id: str, run_id: str) -> RunReport:
         raise NotFound("This run has no SQLX project, so there is nothing to report.")
     summaries = read_summaries(dag_id, run_id)
     rows = [_row(task, summaries) for task in tasks if task.operator == SqlxActionOperator.__name__]
+    failed = [task for task in tasks if task.state == "failed"]
     return RunReport(
         state=run.state,
         dry_run=run.conf.get("dry_run") is True,
-        failed_plans=[task.task_id for task in tasks if task.operator == PLAN_TASK_TYPE and task.state == "failed"],
+        failed_plans=[task.task_id for task in failed if task.operator == PLAN_TASK_TYPE],
+        failed_finishes=[task.task_id for task in failed if task.operator == SqlxFinishOperator.__name__],
         bytes_billed=sum(row.report.bytes_billed or 0 for row in rows if row.report),
         rows=rows,
     )

@@ -1,7 +1,7 @@
 """The SQLX tab, in a browser, inside Airflow's own UI."""
 
 import re
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 from uuid import uuid4
 
 import pytest
@@ -109,6 +109,23 @@ def test_preview_a_refresh_trigger_it_and_read_its_report(airflow, admin, dag_id
 
     admin.goto(f"/dags/{dag_id}/runs/{run.run_id}/plugin/sqlx-report")
     expect(tab.rows).to_contain_text(["warning", "events", "ledger"])
+
+
+def test_a_report_tells_rows_already_there_from_rows_written(airflow, admin, bigquery, dataset):
+    bigquery.create_dataset(dataset)
+    rows(bigquery, f"create table {dataset}.t as select date '2026-01-01' as day, n from unnest([1, 2]) as n")
+    query = "select date '${dataform.projectConfig.vars.day}' as day, n from unnest([1, 2, 3]) as n"
+    files = {"airflow.yaml": 'vars: {day: "{{ ds }}"}', "definitions/t.sqlx": "config { type: 'incremental' } " + query}
+    airflow.deploy(dataset, files, dataset)
+    run = airflow.run(dataset, logical_date="2026-01-01T00:00:00Z")
+    admin.goto(f"/sqlx/?{urlencode({'dag': dataset, 'run': run.run_id})}")
+    expect(admin.get_by_role("group", name="Rows written")).to_have_text("Rows written1")
+    expect(admin.get_by_role("group", name="Rows already there")).to_have_text("Rows already there2")
+    expect(admin.locator("tbody td").nth(4)).to_have_text("2")
+
+    run.mark("finish", "failed")
+    admin.reload()
+    expect(admin.get_by_text("finish failed, so")).to_be_visible()
 
 
 def test_markup_in_a_description_stays_text(admin, dag_id):

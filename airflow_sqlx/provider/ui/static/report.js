@@ -71,12 +71,13 @@ export class ReportView {
   #render(report) {
     this.#report = report;
     this.#actions.hidden = false;
-    const planFailed = (taskId) =>
-      notice("red", `${taskId} failed, so none of its actions ran. `, logLink("See its log.", this.#runId, taskId));
+    const failed = (consequence) => (taskId) =>
+      notice("red", `${taskId} failed, so ${consequence}. `, logLink("See its log.", this.#runId, taskId));
     fill(
       this.#overview,
       totals(report),
-      report.failed_plans.map(planFailed),
+      report.failed_plans.map(failed("none of its actions ran")),
+      report.failed_finishes.map(failed("the run may not have done what was asked")),
       report.dry_run && notice("blue", "This is a dry run. Nothing is written."),
       report.rows.some((row) => row.report?.unreadable) &&
         notice("amber", "Some reports cannot be read from the XCom backend, and are missing from the totals."),
@@ -112,6 +113,7 @@ export class ReportView {
       { title: "Result", key: (row) => String(sortRank(row)), cell: result, width: "11em" },
       { title: "Mode and reason", key: (row) => row.report?.mode ?? "", cell: (row) => explanation(row, row.report ?? {}) },
       figure("Rows", "7em", (row) => row.report?.failing_rows ?? row.report?.rows_written, number),
+      figure("Already there", "9em", (row) => row.report?.rows_found, number),
       figure("Billed", "6.5em", (row) => row.report?.bytes_billed, bytes),
       figure("Time", "7em", (row) => row.report?.seconds, duration),
     ];
@@ -123,13 +125,15 @@ function totals({ state, rows, bytes_billed }) {
     html("div", { class: "card", role: "group", "aria-label": label, ...attributes }, html("span", { class: "muted" }, label), html("strong", {}, value));
   const inRun = rows.filter((row) => !isLeftOut(row));
   const failedAssertions = rows.filter(isFailedAssertion).length;
+  const total = (field) => rows.reduce((sum, row) => sum + (row.report?.[field] ?? 0), 0);
   return html(
     "div",
     { class: "tiles" },
     tile("Run", stateLabel(state), { "data-tone": STATE_TONES[state] }),
     tile("Succeeded", `${number(rows.filter((row) => row.state === "success").length)} of ${number(inRun.length)}`),
     tile("Failed assertions", number(failedAssertions), { "data-tone": failedAssertions > 0 && "red" }),
-    tile("Rows written", number(rows.reduce((sum, row) => sum + (row.report?.rows_written ?? 0), 0))),
+    tile("Rows written", number(total("rows_written"))),
+    total("rows_found") > 0 && tile("Rows already there", number(total("rows_found"))),
     tile("Bytes billed", bytes(bytes_billed), { title: count(bytes_billed, "byte") }),
   );
 }
