@@ -53,6 +53,18 @@ def list_runs(dag_id: str, state: str) -> Iterator[OtherRun]:
         before = run.logical_date
 
 
+def task_end_date(dag_id: str, task_id: str, logical_date: datetime) -> datetime | None:
+    """Return when a task of the run with this logical date ended, or None if it has not."""
+    from airflow.sdk.execution_time import task_runner
+    from airflow.sdk.execution_time.comms import GetPreviousTI
+
+    just_after = logical_date + timedelta(microseconds=1)
+    reply: Any = task_runner.SUPERVISOR_COMMS.send(
+        GetPreviousTI(dag_id=dag_id, task_id=task_id, logical_date=just_after)
+    )
+    return reply.task_instance.end_date if reply.task_instance else None
+
+
 def run_type_of(dag_run: Any) -> str:
     """Return a run's type as plain text, such as "backfill"."""
     return str(getattr(dag_run.run_type, "value", dag_run.run_type))

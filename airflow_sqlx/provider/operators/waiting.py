@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Collection, Iterable
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 from typing import TYPE_CHECKING, NoReturn
 
 from airflow.exceptions import AirflowRescheduleException
@@ -12,7 +13,7 @@ from airflow_sqlx.config.provider_settings import Settings
 from airflow_sqlx.errors import SqlxError
 from airflow_sqlx.graph.model import Target
 from airflow_sqlx.planning.table_record import digest
-from airflow_sqlx.provider.compat.task_sdk import is_paused, list_runs
+from airflow_sqlx.provider.compat.task_sdk import is_paused, list_runs, task_end_date
 from airflow_sqlx.provider.operators.task_run import TaskRun
 from airflow_sqlx.runs.backfill import BackfillRun
 from airflow_sqlx.runs.locks import TableLocks, TablesBusy, has_expired
@@ -60,8 +61,16 @@ class Turns:
             # A scheduled run that has not reached the project, as behind a sensor, holds nobody up.
             and (run.run_type == "backfill" or states[run_id].get(self._plan_id))
         ]
-        if ahead:
-            self._wait(f"the run {ahead[-1]}, which comes first", position=len(ahead))
+        if not ahead:
+            return
+        # `wait_timeout` is for any one run, so the time behind runs that have ended since does not count.
+        since = None
+        if self._is_overdue(None) and (plan_state := states[ahead[0]].get(self._plan_id)):
+            logical_date = next(date for _, date, run_id in earlier if run_id == ahead[0])
+            ended = task_end_date(ti.dag_id, self._plan_id, logical_date) if plan_state in FINISHED_STATES else None
+            # A run that is waiting for its turn has a time limit of its own.
+            since = ended or datetime.now(UTC)
+        self._wait(f"the run {ahead[-1]}, which comes first", position=len(ahead), since=since)
 
     def locks(
         self, warehouse: "Warehouse", targets: Iterable[Target], *, shared: bool, alone: bool = False
@@ -116,10 +125,17 @@ class Turns:
         is_idle = not any(state in WORKING_STATES for state in states.values())
         return is_idle and (has_expired(lock) or is_paused(ti, lock.dag_id))
 
+    @cached_property
+    def _began(self) -> datetime:
+        first = self._run.ti.get_first_reschedule_date(self._run.context)  # type: ignore[arg-type]
+        return first or datetime.now(UTC)
+
+    def _is_overdue(self, since: datetime | None, position: int = 1) -> bool:
+        waited = datetime.now(UTC) - max(self._began, since or self._began)
+        return waited.total_seconds() > self._settings.wait_timeout * position
+
     def _wait(self, whom: str, *, position: int = 1, since: datetime | None = None) -> NoReturn:
-        now = datetime.now(UTC)
-        began = self._run.ti.get_first_reschedule_date(self._run.context) or now  # type: ignore[arg-type]
-        if (now - max(began, since or began)).total_seconds() > self._settings.wait_timeout * position:
+        if self._is_overdue(since, position):
             raise SqlxError(
                 f"Nothing was written. This task has waited longer than `wait_timeout` for {whom}. "
                 "Let that end, or mark it as failed, and then clear this task."
@@ -127,4 +143,4 @@ class Turns:
         log.info("Waiting for %s.", whom)
         # Those far back in a backfill need not ask as often.
         seconds = self._settings.wait_interval * max(position // 3, 1)
-        raise AirflowRescheduleException(now + timedelta(seconds=seconds))
+        raise AirflowRescheduleException(datetime.now(UTC) + timedelta(seconds=seconds))
