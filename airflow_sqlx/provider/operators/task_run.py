@@ -170,10 +170,14 @@ class TaskRun:
     def _dates(self) -> list[RunDates]:
         """Return the dates of the writes that started the run, the latest last, or else the run's own."""
         events = triggering_events(self.dag_run) if self.run_type == "asset_triggered" else []
-        found = [dates for event in events if (dates := _dates_in(event.extra))]
-        if not found:
-            runs = {(event.dag_id, event.run_id) for event in events if event.dag_id and event.run_id}
-            found = [RunDates(date) for run in runs if (date := logical_date_of(*run))]
+        found, other_runs = [], set()
+        for event in events:
+            if dates := _dates_in(event.extra):
+                found.append(dates)
+            elif event.dag_id and event.run_id:
+                other_runs.add((event.dag_id, event.run_id))
+        # Our own come last among equal dates, because they say more.
+        found = [RunDates(date) for run in other_runs if (date := logical_date_of(*run))] + found
         return sorted(found, key=lambda dates: dates.logical_date) or [self._own_dates()]
 
     def _render(self, templates: dict[str, str], dates: RunDates) -> dict[str, str]:
