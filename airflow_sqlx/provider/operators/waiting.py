@@ -141,6 +141,6 @@ class Turns:
                 "Let that end, or mark it as failed, and then clear this task."
             )
         log.info("Waiting for %s.", whom)
-        # Those far back in a backfill need not ask as often.
-        seconds = self._settings.wait_interval * max(position // 3, 1)
+        # Each check takes a worker for a moment, and each run ahead takes about an interval at the least.
+        seconds = self._settings.wait_interval * max(position - 1, 1)
         raise AirflowRescheduleException(datetime.now(UTC) + timedelta(seconds=seconds))
