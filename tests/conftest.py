@@ -15,7 +15,7 @@ def _private_compile_cache(tmp_path_factory):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The tests that share a live Airflow go to one process, so that only one is started."""
+    """The tests that share a live Airflow go to one process, so that each is started once, and not beside another."""
     for item in items:
-        if item.nodeid.startswith("tests/system/airflow/"):
+        if item.nodeid.startswith(("tests/system/airflow/", "tests/system/cluster/")):
             item.add_marker(pytest.mark.xdist_group("live"))

@@ -20,16 +20,41 @@ from tests.system.servers import Server, free_port, is_listening, postgres, wait
 AIRFLOW = str(Path(sys.executable).with_name("airflow"))
 AIRFLOW_VERSION = tuple(map(int, version("apache-airflow").split(".")[:2]))
 PASSWORDS = {"admin": "admin-password", "viewer": "viewer-password"}
-# Tasks and parses are forked from these processes, so importing once here saves seconds in each of them.
+# Tasks are forked from these processes, so importing once here saves seconds in each of them.
 _PRELOAD = """
 import sys
 
-if {"scheduler", "worker"} & set(sys.argv):
-    import google.cloud.bigquery, sqlglot.dialects.bigquery
+if "worker" in sys.argv:
+    from celery.signals import import_modules
+
+    @import_modules.connect
+    def preload(**_):
+        import airflow.providers.google.cloud.hooks.bigquery, sqlglot.dialects.bigquery
+        import airflow_sqlx.provider.dags.loader, airflow_sqlx.provider.operators.project_run
+"""
+# Google's hook cannot be imported as early as Airflow's settings are.
+_PRELOAD_PLUGIN = """
+import sys
+from airflow.configuration import conf
+
+if "scheduler" in sys.argv and conf.get("core", "executor") == "LocalExecutor":
+    import airflow.providers.google.cloud.hooks.bigquery, sqlglot.dialects.bigquery
 """
 
 
+def days(*numbers):
+    """These days of January 2026, as text."""
+    return sorted(f"2026-01-{number:02}" for number in numbers)
+
+
+def midnight(day):
+    return f"{days(day)[0]}T00:00:00Z"
+
+
 class LiveAirflow:
+    # In seconds: how long a wait may take, and how often it asks.
+    patience, pause = 240, 0.5
+
     def __init__(self, home, database, warehouse_url, settings):
         self.home = home
         self.dags = home / "dags"
@@ -61,6 +86,7 @@ class LiveAirflow:
         }
         write_files = {
             "passwords.json": json.dumps(PASSWORDS),
+            "plugins/preload.py": _PRELOAD_PLUGIN,
             "config/airflow_local_settings.py": _PRELOAD + "\ndef loopback():\n    return '127.0.0.1'\n",
         }
         for name, text in write_files.items():
@@ -77,16 +103,20 @@ class LiveAirflow:
     def serve(self, name, *arguments, **settings):
         self.servers[name] = Server([AIRFLOW, *arguments], self.home / f"{name}.log", env=self.environment | settings)
 
-    def start(self):
+    def start(self, *, scheduler=True):
         self.serve("api-server", "api-server")
         self.serve("dag-processor", "dag-processor")
-        self.serve("scheduler", "scheduler", "--skip-serve-logs")
+        if scheduler:
+            self.serve("scheduler", "scheduler", "--skip-serve-logs")
         wait_until(lambda: is_listening(self.port), "the API server")
         self.api = self.client("admin")
 
     def stop(self):
         for server in self.servers.values():
             server.stop(signal.SIGKILL)
+
+    def wait_until(self, condition, what):
+        return wait_until(condition, what, self.patience, self.pause)
 
     def client(self, user):
         login = httpx.post(f"{self.url}/auth/token", json={"username": user, "password": PASSWORDS[user]}, timeout=120)
@@ -111,14 +141,16 @@ class LiveAirflow:
         return response.json() if response.is_success else None
 
     def unpause(self, dag_id):
-        wait_until(lambda: self.dag(dag_id), f"the DAG {dag_id}")
+        self.wait_until(lambda: self.dag(dag_id), f"the DAG {dag_id}")
         self.call("PATCH", f"/dags/{dag_id}", is_paused=False)
 
     def reparse(self, dag_id):
         """Have the DAG's file parsed now, as the UI's button does. Returns once a DAG of that file has been stored."""
         before = self.dag(dag_id)
         self.call("PUT", f"/parseDagFile/{before['file_token']}")
-        wait_until(lambda: self.dag(dag_id)["last_parsed_time"] != before["last_parsed_time"], f"a parse of {dag_id}")
+        self.wait_until(
+            lambda: self.dag(dag_id)["last_parsed_time"] != before["last_parsed_time"], f"a parse of {dag_id}"
+        )
 
     def trigger(self, dag_id, conf=None, logical_date=None, **body):
         created = self.call("POST", f"/dags/{dag_id}/dagRuns", conf=conf or {}, logical_date=logical_date, **body)
@@ -130,6 +162,30 @@ class LiveAirflow:
     def runs(self, dag_id):
         found = self.call("GET", f"/dags/{dag_id}/dagRuns?order_by=id&limit=100")["dag_runs"]
         return [LiveRun(self, dag_id, run["dag_run_id"]) for run in found]
+
+
+class Backfill:
+    """Starts a backfill of some days of January 2026. `runs` has each day's run, also where that is an older one."""
+
+    def __init__(self, airflow, dag_id, first, last, **options):
+        # The scheduler notices the end of a backfill only every 30 s, and until then refuses another.
+        earlier = f"/backfills?dag_id={dag_id}"
+        airflow.wait_until(
+            lambda: all(one["completed_at"] for one in airflow.call("GET", earlier)["backfills"]), "a backfill"
+        )
+        airflow.call("POST", "/backfills", dag_id=dag_id, from_date=midnight(first), to_date=midnight(last), **options)
+        found = airflow.call("GET", f"/dags/{dag_id}/dagRuns?limit=100")["dag_runs"]
+        run_ids = {run["logical_date"]: run["dag_run_id"] for run in found}
+        self.runs = {day: LiveRun(airflow, dag_id, run_ids[midnight(day)]) for day in range(first, last + 1)}
+
+    def finish(self):
+        for run in self.runs.values():
+            run.finish()
+        return self
+
+    @property
+    def states(self):
+        return [run.state for run in self.runs.values()]
 
 
 class LiveRun:
@@ -155,11 +211,13 @@ class LiveRun:
         return {task_id: task["state"] for task_id, task in self.tasks.items()}
 
     def finish(self):
-        wait_until(lambda: self.state in ("success", "failed"), f"the end of {self.run_id} of {self.dag_id}")
+        self.airflow.wait_until(
+            lambda: self.state in ("success", "failed"), f"the end of {self.run_id} of {self.dag_id}"
+        )
         return self
 
     def wait_for(self, task_id, state):
-        wait_until(lambda: self.states.get(task_id) == state, f"{task_id} to be {state}")
+        self.airflow.wait_until(lambda: self.states.get(task_id) == state, f"{task_id} to be {state}")
 
     def clear(self, *task_ids, downstream=False):
         """Clear these tasks, or with none, the run."""
@@ -181,14 +239,18 @@ class LiveRun:
             for record in records
         )
 
+    def mark(self, task_id, state):
+        self.airflow.call("PATCH", f"{self.path}/taskInstances/{task_id}", new_state=state)
+        return self
+
     def report(self, task_id):
         return self.airflow.call("GET", f"{self.path}/taskInstances/{task_id}/xcomEntries/report")["value"]
 
 
 @contextmanager
-def live_airflow(home, warehouse_url, **settings):
+def live_airflow(home, warehouse_url, *, scheduler=True, **settings):
     with ExitStack() as stack:
         airflow = LiveAirflow(home, stack.enter_context(postgres(home)), warehouse_url, settings)
         stack.callback(airflow.stop)
-        airflow.start()
+        airflow.start(scheduler=scheduler)
         yield airflow

@@ -16,12 +16,12 @@ def free_port():
         return server.getsockname()[1]
 
 
-def wait_until(condition, what, seconds=240):
+def wait_until(condition, what, seconds=240, pause=0.5):
     """The first true value of `condition`."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up after {seconds} s of waiting for {what}"
-        time.sleep(0.5)
+        time.sleep(pause)
     return value
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.warehouse import rows
-from tests.system.live_airflow import LiveRun
+from tests.system.live_airflow import Backfill, days
 from tests.system.servers import wait_until
 
 DAY = "date '${dataform.projectConfig.vars.day}'"
@@ -27,10 +27,6 @@ PROJECT = {
 }
 
 
-def days(*numbers):
-    return sorted(f"2026-01-{number:02}" for number in numbers)
-
-
 @pytest.fixture
 def deploy(airflow, bigquery, dataset):
     """Deploys a project whose source has the 1st to the 10th, and gives its tables an older row, of the 20th."""
@@ -44,54 +40,6 @@ def deploy(airflow, bigquery, dataset):
         return folder
 
     return deploy
-
-
-class Backfill:
-    def __init__(self, airflow, dag_id, first, last, **options):
-        # The scheduler notices the end of a backfill only every 30 s, and until then refuses another.
-        earlier = f"/backfills?dag_id={dag_id}"
-        wait_until(lambda: all(one["completed_at"] for one in airflow.call("GET", earlier)["backfills"]), "a backfill")
-        dates = {"from_date": f"{days(first)[0]}T00:00:00Z", "to_date": f"{days(last)[0]}T00:00:00Z"}
-        airflow.call("POST", "/backfills", dag_id=dag_id, **dates, **options)
-        by_day = {run.details["logical_date"][:10]: run for run in airflow.runs(dag_id)}
-        self.runs: dict[int, LiveRun] = {day: by_day[days(day)[0]] for day in range(first, last + 1)}
-
-    def finish(self):
-        for run in self.runs.values():
-            run.finish()
-        return self
-
-    @property
-    def states(self):
-        return [run.state for run in self.runs.values()]
-
-
-def test_a_backfill_rebuilds_once_and_leaves_each_day_once(airflow, deploy, dataset, column):
-    deploy(PROJECT)
-    first = Backfill(airflow, dataset, 1, 5, dag_run_conf=REFRESH).finish()
-    assert first.states == ["success"] * 5
-    assert column("appended") == column("merged") == days(1, 2, 3, 4, 5)
-    assert column("history") == days(*range(1, 11))
-    assert column("kept") == days(1, 2, 3, 4, 5, 20)
-    assert "left alone" in first.runs[3].log(f"{dataset}.history")
-
-    second = Backfill(airflow, dataset, 6, 8, dag_run_conf=REFRESH).finish()
-    expected = (days(6, 7, 8), days(6, 7, 8), days(*range(1, 11)), days(*range(1, 9), 20))
-    tables = ("appended", "merged", "history", "kept")
-    assert tuple(map(column, tables)) == expected
-
-    for day in (6, 7):
-        second.runs[day].clear()
-    assert second.finish().states == ["success"] * 3
-    assert tuple(map(column, tables)) == expected
-
-    # The runs keep the conf of the backfill before, which asked for a refresh. This one does not.
-    Backfill(airflow, dataset, 7, 7, reprocess_behavior="completed").finish()
-    assert tuple(map(column, ("appended", "merged", "kept"))) == (*expected[:2], expected[3])
-
-    # Both runs have appended before. A rebuild undoes that, but not in the protected table.
-    Backfill(airflow, dataset, 4, 5, dag_run_conf=REFRESH, reprocess_behavior="completed").finish()
-    assert tuple(map(column, tables)) == (days(4, 5), days(4, 5), *expected[2:])
 
 
 def test_backwards_with_a_failed_assertion_and_a_manual_run_midway(airflow, deploy, dataset, column, gate):
@@ -115,25 +63,15 @@ def test_backwards_with_a_failed_assertion_and_a_manual_run_midway(airflow, depl
     assert starts == sorted(starts, reverse=True)
 
 
-def test_later_runs_wait_for_a_failed_rebuild_and_a_guess_is_refused(airflow, deploy, dataset, column):
+def test_after_a_failed_rebuild_the_next_run_makes_it_and_a_clear_does_not(airflow, deploy, dataset, column):
     guard = "where if(day = '2026-01-01' and ${!incremental()}, error('not yet'), true)"
     files = {name: PROJECT[name] for name in ("airflow.yaml", "definitions/staging.sqlx")}
     folder = deploy(files | {"definitions/t.sqlx": f'config {{ type: "incremental" }} {FROM_STAGING} {guard}'})
     backfill = Backfill(airflow, dataset, 1, 2, dag_run_conf=REFRESH).finish()
-    assert backfill.states == ["failed", "failed"]
-    assert f"after_rebuild:\n    {dataset}.t: " in backfill.runs[1].log("plan")
-
-    (folder / "airflow.yaml").write_text(SETTINGS + "after_rebuild: {t: incremental}")
-    for run in backfill.runs.values():
-        run.clear()
-    assert backfill.finish().states == ["failed", "failed"]
-    assert "no record that the rebuild committed" in backfill.runs[2].log(f"{dataset}.t")
-    assert column("t") == days(20)
+    assert (backfill.states, column("t")) == (["failed", "success"], days(2))
 
     (folder / "definitions/t.sqlx").write_text(PROJECT["definitions/appended.sqlx"])
-    for run in backfill.runs.values():
-        run.clear()
-    assert backfill.finish().states == ["success", "success"]
+    assert backfill.runs[1].clear().finish().state == "success"
     assert column("t") == days(1, 2)
 
 

@@ -56,7 +56,8 @@ def test_a_deploy_during_a_run_may_change_sql_but_not_a_target(airflow, bigquery
     gate(True)
     assert run.finish().state == "failed"
     assert "Nothing was written" in run.log(f"{dataset}.t")
-    assert dataset not in [found.dataset_id for found in bigquery.list_datasets()]
+    # `plan` has taken its lock by then.
+    assert [table.table_id for table in bigquery.list_tables(dataset)] == ["_sqlx_state"]
 
     (folder / "airflow.yaml").write_text(settings)
     # As a file is at the start of being copied. It compiles, to an operation that would succeed and write nothing.
@@ -104,7 +105,7 @@ def test_a_run_outlives_a_half_copied_project(airflow, dataset, column, gate):
     run.wait_for(f"{dataset}.b", "removed")
     gate(True)
     assert run.finish().state == "failed"
-    assert "left the DAG" in run.details["note"]
+    assert "left the DAG" in run.log("finish")
     restore()
     assert run.clear().finish().state == "success"
     assert column("b") == ["1", "1"]

@@ -54,11 +54,11 @@ def test_a_deferred_job_outlives_a_restart_of_the_triggerer(start_held, triggere
 
 
 @pytest.mark.parametrize("deferrable", [False, True])
-def test_a_task_marked_as_failed_cancels_its_job(airflow, start_held, triggerer, proxy, dataset, column, deferrable):
+def test_a_task_marked_as_failed_cancels_its_job(start_held, triggerer, proxy, dataset, column, deferrable):
     run, held = start_held(f"deferrable: {deferrable}")
     run.wait_for(f"{dataset}.t", "deferred" if deferrable else "running")
     wait_for_polls(proxy, held)
-    airflow.call("PATCH", f"{run.path}/taskInstances/{dataset}.t", new_state="failed")
+    run.mark(f"{dataset}.t", "failed")
     wait_until(lambda: held.cancelled, "the job to be cancelled")
 
     assert run.finish().clear(f"{dataset}.t").finish().state == "success"

@@ -81,7 +81,7 @@ def test_preview_a_refresh_trigger_it_and_read_its_report(airflow, admin, dag_id
     # The report follows the run to its end, where the assertion has failed it.
     expect(tab.role("group", name="Run", exact=True)).to_contain_text("Failed", timeout=300_000)
     [run] = airflow.runs(dag_id)
-    assert {key: value for key, value in run.details["conf"].items() if not key.startswith("_")} == {
+    assert run.details["conf"] == {
         "actions": [f"{dag_id}.ledger"],
         "tags": ["checks"],
         "exclude": [],

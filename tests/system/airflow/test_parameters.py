@@ -9,7 +9,13 @@ def test_a_var_that_is_closed_or_outside_its_rule_is_refused_before_any_write(ai
     airflow.deploy(dataset, files, dataset)
     for name, value in (("secret", "x"), ("days", "many"), ("region", "eu' --")):
         run = airflow.run(dataset, {"vars": {name: value}})
-        assert run.states == {"plan": "failed", f"{dataset}.t": "upstream_failed"}
+        assert run.states == {
+            "plan": "failed",
+            f"{dataset}.t": "upstream_failed",
+            "finish": "success",
+            "done": "success",
+        }
+        assert run.state == "failed"
         assert repr(name) in run.log("plan")
     assert dataset not in [found.dataset_id for found in bigquery.list_datasets()]
     assert airflow.run(dataset, {"vars": {"region": "us-east1"}}).state == "success"
@@ -31,7 +37,7 @@ def test_a_partial_run_keeps_its_order_and_starts_no_unchosen_task(airflow, data
     airflow.run(dataset)
     run = airflow.run(dataset, {"actions": ["*_in", "last"]})
     assert (run.state, column("last")) == ("success", ["4"])
-    unstarted = {task_id for task_id, task in run.tasks.items() if not task["try_number"]}
+    unstarted = {task_id for task_id, task in run.tasks.items() if not task["try_number"]} - {"done"}
     assert unstarted == {f"{dataset}.{name}" for name in ("between", "below", "apart")}
 
     assert run.clear(f"{dataset}.apart").finish().states[f"{dataset}.apart"] == "skipped"
