@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 from airflow_sqlx.cli.parsing import UsageError, names
 from airflow_sqlx.graph.model import Action
 from airflow_sqlx.graph.outline import Outline, in_order, restrict
-from airflow_sqlx.graph.selection import Scope, Selection, SelectionError, Step, select
+from airflow_sqlx.graph.selection import Scope, Selected, Selection, SelectionError, select
 from airflow_sqlx.runs.project import CompiledProject
 
 
@@ -18,7 +18,7 @@ class Chosen(NamedTuple):
 
     actions: dict[str, Action]
     outline: Outline
-    steps: dict[str, Step]
+    steps: dict[str, Selected]
 
     def dependencies(self) -> dict[str, tuple[str, ...]]:
         return {action_id: node.dependencies for action_id, node in restrict(self.outline, self.steps).items()}
@@ -62,7 +62,7 @@ def _joined(lists: list[list[str]] | None) -> tuple[str, ...]:
     return tuple(chain.from_iterable(lists or ()))
 
 
-def select_or_refuse(outline: Outline, scope: Scope) -> dict[str, Step]:
+def select_or_refuse(outline: Outline, scope: Scope) -> dict[str, Selected]:
     """Return the selection. An unknown name is a wrong call, with its own exit code."""
     try:
         return select(outline, scope)

@@ -34,7 +34,7 @@ class Selection(Scope, frozen=True, kw_only=True):
     full_refresh_tables: tuple[str, ...] = ()
 
 
-class Step(Struct, frozen=True, gc=False):
+class Selected(Struct, frozen=True, gc=False):
     """Why a run includes an action, and whether it is asked to rebuild it."""
 
     origin: Origin
@@ -42,12 +42,12 @@ class Step(Struct, frozen=True, gc=False):
     refresh: bool = False
 
 
-def select(outline: Outline, selection: Scope) -> dict[str, Step]:
+def select(outline: Outline, selection: Scope) -> dict[str, Selected]:
     """Return the step of each selected action, by id. Raise SelectionError for a name that matches nothing."""
     return select_across([outline], selection)[0]
 
 
-def select_across(outlines: Sequence[Outline], selection: Scope) -> list[dict[str, Step]]:
+def select_across(outlines: Sequence[Outline], selection: Scope) -> list[dict[str, Selected]]:
     """Apply one run's selection to every project of a DAG. A name only has to match in one of them."""
     names = _Names(outlines)
     chosen = names.find("actions", selection.actions) | names.tagged(selection.tags)
@@ -60,7 +60,7 @@ def select_across(outlines: Sequence[Outline], selection: Scope) -> list[dict[st
     named_for_refresh = set().union(*refreshed.values())
     runs = [
         {
-            node_id: Step(
+            node_id: Selected(
                 origin, outline[node_id].kind == "incremental" and (refresh_all or node_id in named_for_refresh)
             )
             for node_id, origin in _origins(outline, selection, chosen, excluded).items()

@@ -45,8 +45,6 @@ class DatesAtRisk(Struct, frozen=True):
 def repeat_for(record: TableRecord | None, load: Load) -> Repeat | None:
     """Return why a task's first write must compare its rows, or None for an ordinary write."""
     date = load.date
-    if load.history_lost:
-        return Repeat(overlap=Overlap.LIKELY, by_this_task=True)
     written = bool(date.key) and record is not None and _was_written(record, date)
     if not load.dated:
         return Repeat(overlap=Overlap.POSSIBLE) if load.backfill or written else None

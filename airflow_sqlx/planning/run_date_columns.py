@@ -94,8 +94,7 @@ def _ordered_pairs(term: exp.Expr) -> list[tuple[exp.Expr, exp.Expr]]:
 
 
 def _moment(value: exp.Expr, known: Mapping[str, int]) -> int | None:
-    """Return the moment that an expression computes from one date or one known name, or None if it is not that "
-    "simple."""
+    """Return the moment that an expression computes from one date or one known name, or else None."""
     sql = value.sql("bigquery", comments=False)
     if value.find(exp.Table, exp.Star, exp.Window, exp.Case, exp.If) or VARIES.search(sql) or _COARSE.search(sql):
         return None

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from airflow_sqlx.config.dag_options import ProjectOptions
 from airflow_sqlx.errors import SqlxError
-from airflow_sqlx.graph.selection import Step
+from airflow_sqlx.graph.selection import Selected
 from airflow_sqlx.runs.run_plan import PlannedRun
 from airflow_sqlx.warehouse.errors import ActionFailed, AssertionFailed
 from airflow_sqlx.warehouse.job_options import RunIdentity
@@ -49,7 +49,7 @@ class Runner:
 
     warehouse: "Warehouse"
     run: PlannedRun
-    steps: dict[str, Step]
+    steps: dict[str, Selected]
     identity: RunIdentity
     should_stop: Callable[[], bool]
     dry_run: bool

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from airflow_sqlx.graph.outline import Node, Outline, in_order
-from airflow_sqlx.graph.selection import Step
+from airflow_sqlx.graph.selection import Selected
 
 Effect = Literal["rebuild", "protected", "incremental", "replace", "run", "check", "disabled", "unsupported"]
 
@@ -21,7 +21,7 @@ _HEADINGS: dict[Effect, str] = {
 }
 
 
-def effect_of(node: Node, step: Step) -> Effect:
+def effect_of(node: Node, step: Selected) -> Effect:
     """Return what a run will do to a selected action."""
     if node.disabled:
         return "disabled"
@@ -32,7 +32,7 @@ def effect_of(node: Node, step: Step) -> Effect:
     return "rebuild" if node.can_be_rebuilt else "protected"
 
 
-def describe(outline: Outline, steps: dict[str, Step]) -> list[str]:
+def describe(outline: Outline, steps: dict[str, Selected]) -> list[str]:
     """Return the lines of a run's listing, with what destroys rows first."""
     entries: dict[Effect, list[str]] = {effect: [] for effect in _HEADINGS}
     for node_id in filter(steps.__contains__, in_order(outline)):

@@ -9,7 +9,7 @@ from airflow_sqlx.config.dag_options import VarPattern, VarType
 from airflow_sqlx.config.variables import check_run_vars
 from airflow_sqlx.errors import SqlxError, did_you_mean
 from airflow_sqlx.graph.outline import Outline
-from airflow_sqlx.graph.selection import Selection, Step, select_across
+from airflow_sqlx.graph.selection import Selected, Selection, select_across
 
 VarRules = Mapping[str, VarType | VarPattern]
 
@@ -64,7 +64,7 @@ def all_run_vars(projects: Sequence[Selectable]) -> dict[str, VarType | VarPatte
     return {name: rule for project in projects for name, rule in project.run_vars.items()}
 
 
-def select_actions(projects: Sequence[Selectable], parameters: RunParameters) -> list[dict[str, Step]]:
+def select_actions(projects: Sequence[Selectable], parameters: RunParameters) -> list[dict[str, Selected]]:
     """Check the parameters against all of a DAG's projects, and return what they select in each."""
     allowed = all_run_vars(projects)
     for project in projects:

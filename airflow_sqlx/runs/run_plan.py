@@ -14,7 +14,7 @@ from airflow_sqlx.config.dag_options import ReplaceBy
 from airflow_sqlx.errors import SqlxError
 from airflow_sqlx.graph.model import Action, Operation, Table, Target, encode_without_origins
 from airflow_sqlx.graph.outline import Outline
-from airflow_sqlx.graph.selection import Step
+from airflow_sqlx.graph.selection import Selected
 from airflow_sqlx.planning.load import Backfill, Load, RunDate
 from airflow_sqlx.planning.repeats import reads_itself
 from airflow_sqlx.planning.script import parts_of
@@ -205,7 +205,7 @@ class PlannedRun:
         return DatedActions(self.compiled, parsed, same_date=same_date)
 
 
-def planned_steps(compiled: CompiledProject, selected: Mapping[str, Step]) -> dict[str, PlannedStep]:
+def planned_steps(compiled: CompiledProject, selected: Mapping[str, Selected]) -> dict[str, PlannedStep]:
     """Return the selected actions as they are now."""
     chosen = ((key, compiled.actions[key], step) for key, step in selected.items())
     return {

@@ -40,6 +40,8 @@ class Lock(Struct, frozen=True, kw_only=True, omit_defaults=True):
     dag_id: str
     run_id: str
     last_task_id: str = ""
+    # Whether it is for that one task, and not for the whole run.
+    alone: bool = False
     # A four-character hash of each table's name, or EVERY_TABLE.
     tables: str = ""
     # Whether it lets other such runs write at the same time.

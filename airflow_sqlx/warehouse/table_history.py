@@ -95,6 +95,8 @@ class TableHistory:
         """Return why the next write must compare its rows, or None for an ordinary write."""
         by_record = repeat_for(self.record(), self._load)
         last = next((job for job in reversed(self._ledger.jobs) if self._ledger.wrote(job)), None)
+        if self._load.history_lost and not self._ledger.jobs:
+            return Repeat(overlap=Overlap.LIKELY, by_this_task=True)
         if last is None:
             return by_record
         if undone(last):

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from airflow_sqlx.errors import SqlxError
 from airflow_sqlx.graph.outline import dependents_of, reachable
-from airflow_sqlx.graph.selection import Step
+from airflow_sqlx.graph.selection import Selected
 from airflow_sqlx.provider.compat.task_sdk import list_runs, skip_tasks
 from airflow_sqlx.provider.operators.connection import Connection
 from airflow_sqlx.provider.operators.plan import SqlxPlanOperator, plans_of
@@ -148,17 +148,17 @@ class ProjectRun:
         stored = self.run.ti.xcom_pull(task_ids=self._plan.task_id, key=PLAN_KEY)
         return RunPlan.decode(stored) if stored else None
 
-    def _select(self) -> dict[str, Step]:
+    def _select(self) -> dict[str, Selected]:
         dag, plans = self._plan.dag, plans_of(self._plan.dag)
         own = {self._plan.task_id, self._plan.finish_task_id, "done", *self._plan.outline}
         refuse_unknown_parameters(self.run.conf, dag.params, shared_dag=not own.issuperset(dag.task_dict))
         position = [plan.task_id for plan in plans].index(self._plan.task_id)
         return select_actions(plans, self.run.parameters)[position]
 
-    def _may_overlap(self, selected: dict[str, Step]) -> bool:
+    def _may_overlap(self, selected: dict[str, Selected]) -> bool:
         return self._project.options.allow_overlapping_runs and not any(step.refresh for step in selected.values())
 
-    def _make_plan(self, selected: dict[str, Step]) -> tuple[RunPlan, PlannedRun]:
+    def _make_plan(self, selected: dict[str, Selected]) -> tuple[RunPlan, PlannedRun]:
         facts, other_dates = self.run.facts(self._project, self._plan.prefix)
         planned = self.run.compile(self._project, replace(facts, follows_other_work=self._follows_other_work()))
         compiled, parsed = planned.compiled, self._project.parsed
@@ -179,7 +179,7 @@ class ProjectRun:
         planned.facts = replace(planned.facts, variables=own)
         return RunPlan(steps=planned_steps(compiled, selected), facts=planned.facts), planned
 
-    def _refuse_shared_source(self, planned: PlannedRun, selected: dict[str, Step]) -> None:
+    def _refuse_shared_source(self, planned: PlannedRun, selected: dict[str, Selected]) -> None:
         """Raise SqlxError where a backfill's runs may overwrite each other's input before the project reads it."""
         ti = self.run.ti
         if not (appends := planned.undated_appends(selected)):
@@ -191,7 +191,7 @@ class ProjectRun:
                 "again with `--max-active-runs 1`, or filter the query by a date var."
             )
 
-    def _with_backfill(self, facts: RunFacts, locks: TableLocks, selected: dict[str, Step]) -> RunFacts:
+    def _with_backfill(self, facts: RunFacts, locks: TableLocks, selected: dict[str, Selected]) -> RunFacts:
         run, prefix = self.run, self._plan.prefix
         refreshed = [prefix + key for key, step in selected.items() if step.refresh]
         if not (facts.backfill and refreshed) or run.format_1_backfill:
@@ -223,7 +223,7 @@ class ProjectRun:
             for task in earlier
         )
 
-    def _listing(self, selected: dict[str, Step]) -> list[str]:
+    def _listing(self, selected: dict[str, Selected]) -> list[str]:
         notes = ["DRY RUN: nothing will be written."] if self.run.parameters.dry_run else []
         if self.run.run_type == "backfill" and any(step.refresh for step in selected.values()):
             notes.append("A backfill rebuilds each table once, in the first of its runs that gets that far.")

@@ -79,7 +79,12 @@ class Turns:
         ti = self._run.ti
         last_task_id = ti.task_id if alone else self._finish_id
         owner = Lock(
-            airflow=self._airflow, dag_id=ti.dag_id, run_id=ti.run_id, last_task_id=last_task_id, shared=shared
+            airflow=self._airflow,
+            dag_id=ti.dag_id,
+            run_id=ti.run_id,
+            last_task_id=last_task_id,
+            alone=alone,
+            shared=shared,
         )
         return TableLocks(warehouse.shared_states, owner, targets, _LEASE_SECONDS, self._is_abandoned)
 
@@ -126,7 +131,7 @@ class Turns:
         states = ti.get_task_states(dag_id=lock.dag_id, run_ids=[lock.run_id]).get(lock.run_id, {})
         if states.get(lock.last_task_id, "removed") in FINISHED_STATES:
             return True
-        if lock.last_task_id.rpartition(".")[2] != "finish":
+        if lock.alone:
             # A lock for one task ends with the try that took it, even if that was killed and the task cleared.
             own_earlier_try = (lock.dag_id, lock.run_id, lock.last_task_id) == (ti.dag_id, ti.run_id, ti.task_id)
             if own_earlier_try or states[lock.last_task_id] not in WORKING_STATES:

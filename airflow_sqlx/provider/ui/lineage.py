@@ -7,7 +7,7 @@ from itertools import chain, islice
 from msgspec import Struct
 
 from airflow_sqlx.graph.outline import Outline, dependents_of
-from airflow_sqlx.graph.selection import Step
+from airflow_sqlx.graph.selection import Selected
 from airflow_sqlx.provider.ui.graphviz import Layout, lay_out
 from airflow_sqlx.provider.ui.stored_dag import StoredDag
 
@@ -25,7 +25,7 @@ class Drawing(Struct):
     partial: bool
 
 
-def draw(dag: StoredDag, steps: dict[str, Step], focus: str) -> Drawing:
+def draw(dag: StoredDag, steps: dict[str, Selected], focus: str) -> Drawing:
     """Return the graph to show for a run. A large one is cut down around `focus`, a task id, or else the selection."""
     outline = dag.lineage
     shown = set(outline)
@@ -38,7 +38,7 @@ def draw(dag: StoredDag, steps: dict[str, Step], focus: str) -> Drawing:
     return Drawing(list(numbers), lay_out(len(numbers), tuple(edges)), partial=len(shown) < len(outline))
 
 
-def _by_relevance(outline: Outline, steps: dict[str, Step]) -> Iterator[str]:
+def _by_relevance(outline: Outline, steps: dict[str, Selected]) -> Iterator[str]:
     """Return task ids by relevance: the run's selected and rebuilt actions, the rest of it, then its neighbours."""
     in_run = {key: node for key, node in outline.items() if key in steps}
     starts = sorted(in_run, key=lambda key: (steps[key].origin != "chosen", not steps[key].refresh))

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from airflow_sqlx.errors import SqlxError
 from airflow_sqlx.graph.outline import Node, Outline, restrict
-from airflow_sqlx.graph.selection import Step
+from airflow_sqlx.graph.selection import Selected
 from airflow_sqlx.provider.compat.serialized_dag import DagContents, read_latest_contents, read_latest_hash
 from airflow_sqlx.provider.dags.manifest import ERRORS_TAG
 from airflow_sqlx.runs.parameters import NAMES, all_run_vars, read_parameters, select_actions
@@ -40,7 +40,7 @@ class StoredDag:
         self.has_other_tasks = contents.task_count > len(self.outline) + 3 * len(self.manifests)
         self.defaults = contents.param_defaults
 
-    def select(self, values: Mapping[str, Any]) -> dict[str, Step]:
+    def select(self, values: Mapping[str, Any]) -> dict[str, Selected]:
         """Return what these run parameters select, by task id. Raise SqlxError for what `plan` would refuse."""
         runs = select_actions(self.manifests, read_parameters({**self.defaults, **values}))
         return {
