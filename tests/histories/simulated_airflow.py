@@ -38,6 +38,7 @@ class Run:
     # Its position among the queued runs.
     ordinal: int = 0
     tasks: dict = field(default_factory=dict)
+    consumed_asset_events: tuple = ()
 
     @property
     def data_interval_start(self):
@@ -71,6 +72,9 @@ class TaskInstance:
             for run in self._airflow.runs
             if run.run_id in run_ids
         }
+
+    def get_dag(self, dag_id):
+        return SimpleNamespace(is_paused=False)
 
     def get_dr_count(self, dag_id, logical_dates=None, run_ids=None, states=None):
         filters = {"logical_date": logical_dates, "run_id": run_ids, "state": states}
