@@ -70,12 +70,13 @@ def _was_written(record: TableRecord, date: RunDate) -> bool:
 
 
 def refresh_is_due(
-    record: TableRecord | None, created_at: int, load: Load, *, key: str, task: str, handled: bool
+    record: TableRecord | None, created_at: int, load: Load, *, key: str, task: str, handled: bool, tried_at: int | None
 ) -> bool:
     """Return whether the refresh that a run asks for has still to be made.
 
     `key` identifies the run or its backfill, and `task` the task. `handled` says that the task has written the table
-    before under the same parameters. Raise PlanError where a clear and a new backfill would differ and look alike.
+    under the same parameters, and `tried_at` when it last sent a job for them before a clear. Raise PlanError where a
+    clear and a new backfill would differ and look alike.
     """
     if record and record.build_key == key:
         return record.builder == task
@@ -83,17 +84,27 @@ def refresh_is_due(
         return not handled
     if max(created_at, record.built_at if record else 0) > backfill.started:
         return False
-    if backfill.novelty is Novelty.CONTINUED:
-        return not handled
-    made_before = handled or (record is not None and record.build_key == backfill.earlier_key != "")
-    if backfill.novelty is Novelty.UNCLEAR and made_before and not (record and holds(backfill.periods, record.dates)):
-        raise PlanError(
-            "nothing was written. This run has refreshed the table before, and other runs have written it since. "
-            "Airflow does not say whether the run was cleared, which must not rebuild again, or is part of a new "
-            "backfill, which must. Backfill these dates again with reprocessing, and say which in the conf: "
-            '{"full_refresh": false} keeps the other dates, and {"_again": 1} beside your parameters rebuilds.'
+    if backfill.novelty is Novelty.CONTINUED and handled:
+        return False
+    reloads_all = record and holds(backfill.periods, record.dates) and not common(backfill.gone_by, record.dates)
+    if backfill.novelty is Novelty.NEW or reloads_all:
+        return True
+    if backfill.novelty is Novelty.UNCLEAR and (handled or (record and record.build_key == backfill.earlier_key != "")):
+        raise _look_alike(
+            "has refreshed the table before", "which must not rebuild again, or is part of a new backfill"
         )
+    if record and tried_at is not None and record.written_at > tried_at:
+        raise _look_alike("failed to refresh the table before", "or has kept its old conf in a backfill that has none")
     return True
+
+
+def _look_alike(what_it_did: str, other_reading: str) -> PlanError:
+    return PlanError(
+        f"nothing was written. This run {what_it_did}, and other runs have written it since. Airflow does not say "
+        f"whether the run was cleared, {other_reading}. Backfill these dates again with reprocessing, and say in the "
+        'conf what you want: {"full_refresh": false} keeps the other dates, and {"_again": 1} beside your parameters '
+        "rebuilds."
+    )
 
 
 def dates_at_risk(record: TableRecord | None, backfill: Backfill | None) -> DatesAtRisk | None:

@@ -43,6 +43,8 @@ class Backfill(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # The periods that it loads, and those inside or next to its range that it does not.
     periods: Ranges = ()
     left_out: Ranges = ()
+    # The dates whose runs have had their turn before this one, from the earliest to the latest.
+    gone_by: Ranges = ()
     # The periods whose runs Airflow may have passed over: those in its gaps, and unbroken rows of runs at its ends.
     passed_over: Ranges = ()
     drop_other_dates: bool = False

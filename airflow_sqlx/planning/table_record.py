@@ -43,6 +43,8 @@ class TableRecord(Struct, frozen=True, kw_only=True):
     # The dates that it has been written for, and the date key of the latest.
     dates: Ranges = ()
     latest_key: str = ""
+    # When the last write since the build ended, in milliseconds since the epoch.
+    written_at: int = 0
     # Rows of dates up to this one may be there although `dates` lacks them, as after a build of every date.
     covered_until: int | None = None
     # Whether a comparison has shown that later dates are not there.
@@ -67,7 +69,7 @@ class TableRecord(Struct, frozen=True, kw_only=True):
             "sqlx_format": str(FORMAT),
             "sqlx_built": f"{self.built_at}_{self.build_key}_{self.builder}",
             "sqlx_dates": "_".join(f"{_minutes(first)}-{_minutes(last)}" for first, last in self.dates) or _NONE,
-            "sqlx_latest": self.latest_key or _NONE,
+            "sqlx_latest": f"{self.written_at}_{self.latest_key}",
             "sqlx_covers": _NONE if until is None else f"{_minutes(until)}_{'closed' if self.settled else 'open'}",
             "sqlx_write": write or _NONE,
         }
@@ -109,6 +111,7 @@ def whole_minute(moment: int) -> int:
 
 def _decoded(labels: Mapping[str, str]) -> TableRecord:
     built_at, build_key, builder = labels["sqlx_built"].split("_")
+    written_at, latest_key = labels["sqlx_latest"].split("_")
     ranges = (each.split("-") for each in labels["sqlx_dates"].split("_") if each)
     until, _, state = labels["sqlx_covers"].partition("_")
     pending = None
@@ -120,7 +123,8 @@ def _decoded(labels: Mapping[str, str]) -> TableRecord:
         build_key=build_key,
         builder=builder,
         dates=tuple((_seconds(first), _seconds(last)) for first, last in ranges),
-        latest_key=labels["sqlx_latest"],
+        latest_key=latest_key,
+        written_at=int(written_at),
         covered_until=_seconds(until) if until else None,
         settled=state != "open",
         pending=pending,

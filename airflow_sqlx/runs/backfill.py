@@ -171,7 +171,8 @@ def _after_turn(
     record: BackfillRecord, run: BackfillRun, other_runs: Callable[[], list[BackfillRun]], schedule: Schedule
 ) -> BackfillRecord:
     reached = (min(record.reached[0], run.moment), max(record.reached[1], run.moment))
-    record = replace(record, reached=reached, last_turn=run.started)
+    backfill = replace(record.backfill, gone_by=(record.reached,))
+    record = replace(record, backfill=backfill, reached=reached, last_turn=run.started)
     periods = record.backfill.periods
     if reached[0] > periods[0][0] or schedule.after(reached[1]) <= periods[-1][1]:
         return record

@@ -68,11 +68,14 @@ class TableHistory:
             # Its rows were replaced in place, and its task did not get to record that.
             record = replace(record, covered_until=int(time.time()), settled=False)
         builder = record.builder if pending.task == record.builder else ""
-        return replace(record.with_date(pending.moment, pending.date_key), builder=builder, pending=None)
+        ended = job.statistics.end_time if job else int(time.time() * 1000)
+        record = record.with_date(pending.moment, pending.date_key)
+        return replace(record, builder=builder, written_at=ended, pending=None)
 
     def refresh_is_due(self) -> bool:
         """Return whether the refresh that the run asks for has still to be made."""
-        jobs = (job for job in self._ledger.jobs if job_labels.was_for_request(job, self._load))
+        jobs = [job for job in self._ledger.jobs if job_labels.was_for_request(job, self._load)]
+        before_clear = [job.statistics.creation_time for job in jobs if job_labels.was_before_clear(job, self._load)]
         return refresh_is_due(
             self.record(),
             self._table.state.creation_time if self._table.state else 0,
@@ -80,6 +83,7 @@ class TableHistory:
             key=self._ledger.build_key,
             task=self._ledger.digest,
             handled=any(map(self._ledger.wrote, jobs)),
+            tried_at=max(before_clear, default=None),
         )
 
     def built_by_this_task_alone(self) -> bool:

@@ -4,7 +4,7 @@ import pytest
 
 from tests.histories.events import REFRESH, Backfill, ChangedRow, Clear, Fault, History, Scheduled, Trigger
 from tests.histories.idioms import Idiom
-from tests.histories.oracle import DROPS_DATE, INJECTED, OTHER_VERSION
+from tests.histories.oracle import DROPS_DATE, INJECTED, LOOK_ALIKE, OTHER_VERSION
 from tests.histories.player import check
 
 
@@ -57,3 +57,13 @@ def test_a_run_does_not_wait_for_the_lock_of_its_own_killed_task(play, task):
 def test_reprocessing_with_no_conf_does_not_make_the_rebuild_that_an_old_backfill_failed_to_make(play):
     failed = Backfill(1, 1, REFRESH, fault=Fault("failed"))
     assert play(Idiom(), Trigger(4), failed, Backfill(1, 2, reprocess="failed")) == ([1, 2, 4], {INJECTED})
+
+
+def test_nor_does_it_where_that_run_comes_last_and_looks_like_a_clear(play):
+    failed = Backfill(2, 2, REFRESH | {"drop_other_dates": True}, fault=Fault("failed"))
+    assert play(Idiom(), Trigger(4), failed, Backfill(1, 2, reprocess="failed")) == ([1, 4], {INJECTED, LOOK_ALIKE})
+
+
+def test_runs_that_come_back_together_do_not_rebuild_once_the_first_of_them_has_failed(play):
+    again = Backfill(1, 2, reprocess="completed", fault=Fault("killed", tries=3))
+    assert play(Idiom(), Backfill(1, 2, REFRESH), again) == ([1, 2], {INJECTED, LOOK_ALIKE})
