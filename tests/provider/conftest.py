@@ -1,6 +1,7 @@
 """A real Airflow inside the test process: DAG files are parsed by its DagBag and run by `dag.test()`."""
 
 import atexit
+import functools
 import logging
 import os
 import shutil
@@ -22,6 +23,10 @@ os.environ |= {key: value for key, value in airflow_environment(HOME, "").items(
 @pytest.fixture(scope="session")
 def _database():
     subprocess.run([sys.executable, "-m", "airflow", "db", "migrate"], check=True, capture_output=True)
+    from airflow.sdk.execution_time import supervisor
+
+    # Airflow 3.2 would build its API again for each task, which takes seconds.
+    supervisor.in_process_api_server = functools.cache(supervisor.in_process_api_server)
     yield
     # As it exits, Airflow logs to a stream that pytest has closed by then.
     logging.raiseExceptions = False
