@@ -13,7 +13,7 @@ from msgspec import Struct
 from airflow_sqlx.graph.model import Incremental, Table, Target
 from airflow_sqlx.planning import strategies, table_layout
 from airflow_sqlx.planning.columns import Fields, Fitting
-from airflow_sqlx.planning.dates import DAY, show, show_ranges
+from airflow_sqlx.planning.dates import DAY, Range, show, show_ranges
 from airflow_sqlx.planning.history import DatesAtRisk, Overlap, Repeat
 from airflow_sqlx.planning.load import Load
 from airflow_sqlx.planning.plan import Phase, PlanError, stop_message
@@ -29,7 +29,8 @@ _COMPARED, _SPAN, _HELD = "sqlx_compared_rows", "sqlx_span", "sqlx_held_rows"
 _NEW, _OLD = "DATAFORM_SOURCE.", "DATAFORM_DEST."
 _TIME_TYPES = ("DATE", "DATETIME", "TIMESTAMP")
 _SCALARS = (*_TIME_TYPES, "INT64", "NUMERIC", "BIGNUMERIC", "STRING")
-_DATE_NAME = re.compile(r"(?:^|_)(?:d|dt|ds|day|week|month|period|partition|suffix|ymd|yyyymmdd)(?:$|_)|date")
+_DATE_NAME = re.compile(r"(?:^|_)(?:d|dt|ds|day|partition|suffix|ymd|yyyymmdd)(?:$|_)|date")
+_PERIOD_NAME = re.compile(r"(?:^|_)(?:week|month|quarter|year|period)(?:$|_)")
 _HOUR_NAME = re.compile(r"(?:^|_)(?:h|hh|hr|hour)(?:$|_)")
 
 
@@ -66,12 +67,20 @@ def write_missing_rows(
     if scope is None:
         return None
     fields = _without_load_times(fields, parts, load, keep_today=not repeat.by_this_task)
-    dates = _date_columns(fields, load.date.period, _tied_columns(parts, load))
+    tied = _tied_columns(parts, load)
+    dates = _date_columns(fields, load.date.period, tied)
+    has_tied, likely = any(date.tied for date in dates), repeat.overlap is Overlap.LIKELY
     exact = bool(dates) and (load.date.period >= DAY or dates[0].has_time)
     if repeat.overlap is Overlap.UNLIKELY and not exact:
         # Nothing tells this date's rows from equal rows of other dates, and the record says that it has none.
         return None
-    bounds, partitions = _partitions_concerned(state, fields)
+    loaded = load.date.moment + load.date.offset
+    # A partitioning column that is not the run's date may have had another value in a row's old version.
+    may_move = (
+        load.dated and (has_tied or likely) and not (state.partitioning and state.partitioning.field.lower() in tied)
+    )
+    near = (loaded - load.date.period - DAY, loaded + load.date.period + DAY) if may_move else None
+    bounds, partitions = _partitions_concerned(state, fields, near)
     values = {
         "compared": _COMPARED,
         "span": _SPAN,
@@ -80,11 +89,12 @@ def write_missing_rows(
         "dates": dates,
         "exact": exact,
         "unlikely": repeat.overlap is Overlap.UNLIKELY,
-        "likely": repeat.overlap is Overlap.LIKELY,
+        "likely": likely,
+        "has_tied": has_tied,
         "own_build": own_build,
         "grain": min(load.date.period, DAY) if exact else DAY,
         "period": load.date.period if exact else max(load.date.period, DAY),
-        "loaded": load.date.moment + load.date.offset,
+        "loaded": loaded,
     }
     held = render(
         "held_rows",
@@ -104,6 +114,8 @@ def write_missing_rows(
         (Phase.PREPARE, render("date_span", **values)),
         (Phase.PREPARE, held),
     ]
+    if not exact and load.dated and repeat.overlap is Overlap.POSSIBLE and repeat.after_known_build:
+        leading += _by_the_build(table, parts, fields, values)
     if verdict := _verdict(table, incremental, parts, fields, load, repeat, exact=exact):
         leading.append((Phase.CHECK, render("stop_if_stale", **values, **verdict)))
     leading.append((Phase.COMPARE, render("drop_held_rows", **values)))
@@ -113,6 +125,18 @@ def write_missing_rows(
     if repeat.by_this_task and incremental.strategy == "append" and _would_repeat_post_operations(parts):
         tidy.insert(1, f"IF NOT EXISTS(SELECT 1 FROM {_COMPARED}) THEN {tidy[1]}; RETURN; END IF")
     return write.after(leading, tidy=tuple(tidy))
+
+
+def _by_the_build(table: Table, parts: Parts, fields: Fields, values: dict[str, object]) -> list[tuple[Phase, str]]:
+    """Return a step that tells rows which the build loaded from equal rows of other dates, in a table with no date."""
+    build = parts_of(table.script)
+    defined = [statement for statement in parts.before if not statement.persists]
+    if not all(any(map(statement.same_as, defined)) for statement in build.before if not statement.persists):
+        raise PlanError(
+            "nothing was written. The table has no column with the run's date, so its rows cannot show whether its "
+            "last build loaded that date. Add such a column, or set `reloads` to `append` for it in airflow.yaml."
+        )
+    return [(Phase.PREPARE, render("held_by_build", **values, key=_row_key(fields, _NEW), query=build.query.text))]
 
 
 def _would_repeat_post_operations(parts: Parts) -> bool:
@@ -258,6 +282,7 @@ def _date_columns(fields: Fields, period: int, tied: Mapping[str, int] = {}) -> 
     """Return the columns that may hold the run's date. For runs within a day, those with a time, if there are any."""
     days: list[_DateColumn] = []
     times: list[_DateColumn] = []
+    labels: list[_DateColumn] = []
     hours = []
     for field in fields:
         if field.repeated:
@@ -268,17 +293,31 @@ def _date_columns(fields: Fields, period: int, tied: Mapping[str, int] = {}) -> 
             (times if column.has_time else days).append(column)
         elif field.type in ("STRING", "INT64") and _HOUR_NAME.search(field.key):
             hours.append(f"3600 * SAFE_CAST({value} AS INT64)")
+        elif field.type in ("STRING", "INT64") and _PERIOD_NAME.search(field.key):
+            labels.append(_DateColumn(_period_label(f"CAST({value} AS STRING)"), False, None))
         elif field.type in ("STRING", "INT64") and _DATE_NAME.search(field.key):
-            digits = f"SUBSTR(REPLACE(CAST({value} AS STRING), '-', ''), 1, 8)"
-            seconds = f"UNIX_SECONDS(CAST(SAFE.PARSE_DATE('%Y%m%d', {digits}) AS TIMESTAMP))"
-            days.append(_DateColumn(seconds, False, tied.get(field.key)))
+            days.append(_DateColumn(_parsed_date(f"CAST({value} AS STRING)"), False, tied.get(field.key)))
     # A day's filter does not say which of its hours is loaded, so such a pair is not tied.
     precise = times + [_DateColumn(f"({day.sql} + {hour})", True, None) for day in days for hour in hours]
-    return precise if period < DAY and precise else days + times
+    # A month or a year beside a real date would make all of its days look like the run's.
+    return precise if period < DAY and precise else days + times or labels
 
 
-def _partitions_concerned(state: TableState, fields: Fields) -> tuple[list[str], list[str]]:
-    """Return the variables and the condition that keep a comparison to the new rows' partitions."""
+def _parsed_date(text: str) -> str:
+    return f"UNIX_SECONDS(CAST(SAFE.PARSE_DATE('%Y%m%d', SUBSTR(REPLACE({text}, '-', ''), 1, 8)) AS TIMESTAMP))"
+
+
+def _period_label(text: str) -> str:
+    """Return the date in a label or, for one such as 2026-W05, a moment that only equal labels share."""
+    date = f"IF(LENGTH({text}) >= 8, {_parsed_date(text)}, NULL)"
+    return f"IFNULL({date}, MOD(FARM_FINGERPRINT({text}), 1000000) * 1000000000)"
+
+
+def _partitions_concerned(state: TableState, fields: Fields, near: Range | None) -> tuple[list[str], list[str]]:
+    """Return the variables and the condition that keep a comparison to the new rows' partitions.
+
+    With `near`, all partitions are read unless the new rows' lie in that range.
+    """
     name = state.partitioning.field.lower() if state.partitioning else ""
     field = next((field for field in fields if field.key == name), None)
     if field is None:
@@ -290,6 +329,10 @@ def _partitions_concerned(state: TableState, fields: Fields) -> tuple[list[str],
         first = f"{field.type}_TRUNC({first}, DAY)"
         last = f"{field.type}_ADD({field.type}_TRUNC({last}, DAY), INTERVAL 86399 SECOND)"
         last = f"{field.type}_ADD({last}, INTERVAL 999999 MICROSECOND)"
+    if near and field.type in _TIME_TYPES:
+        inside = f"IFNULL(LOGICAL_AND(UNIX_SECONDS(CAST({column} AS TIMESTAMP)) BETWEEN {near[0]} AND {near[1]}), TRUE)"
+        first = f"IF({inside}, {first}, CAST('0001-01-01' AS {field.type}))"
+        last = f"IF({inside}, {last}, CAST('9999-12-31' AS {field.type}))"
     # BigQuery prunes partitions by a variable, but not by a subquery.
     bounds = [
         f"DECLARE sqlx_first DEFAULT (SELECT {first} FROM {_COMPARED})",

@@ -29,6 +29,8 @@ class Repeat(Struct, frozen=True, kw_only=True):
     overlap: Overlap
     # Whether no later date has been written.
     newest: bool = False
+    # Whether the table's record goes back to a build of ours.
+    after_known_build: bool = False
     # Whether this task has written the table before, and how many rows it had then.
     by_this_task: bool = False
     rows_before: int | None = None
@@ -54,7 +56,7 @@ def repeat_for(record: TableRecord | None, load: Load) -> Repeat | None:
         return Repeat(overlap=Overlap.POSSIBLE, newest=not load.backfill)
     in_line = date.moment > record.latest and not (load.backfill or date.set_by_hand)
     if record.covered_until is not None and (date.moment <= record.covered_until or not record.settled):
-        return Repeat(overlap=Overlap.POSSIBLE, newest=in_line)
+        return Repeat(overlap=Overlap.POSSIBLE, newest=in_line, after_known_build=record.built_at > 0)
     return None if in_line else Repeat(overlap=Overlap.UNLIKELY)
 
 

@@ -9,6 +9,10 @@ Runnable = Table | Operation | Assertion
 
 def runnable(action: Action) -> Runnable:
     """Return the action, or raise PlanError if it is of a kind that we cannot run."""
+    if isinstance(action, Operation) and action.has_output and not action.target.dataset:
+        raise PlanError(
+            "it has output, but no dataset. Set `schema` in its config, or `defaultDataset` in the settings."
+        )
     if isinstance(action, Runnable):
         return action
     if isinstance(action, Unsupported):

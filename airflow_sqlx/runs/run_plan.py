@@ -173,7 +173,7 @@ class PlannedRun:
             elif isinstance(action, Operation) and not action.disabled:
                 tables |= {action.target, *(target for _, target in written_by(action, self._own_tables))}
                 operations.add(action.target)
-        tables &= self._own_tables
+        tables = {target for target in tables & self._own_tables if target.dataset}
         # A lock lives in its dataset, and that of an operation without output need not even exist.
         datasets = {(target.project, target.dataset) for target in tables}
         return tables | {target for target in operations if (target.project, target.dataset) in datasets}

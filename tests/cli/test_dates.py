@@ -308,3 +308,42 @@ def test_a_command_waits_for_another_and_only_where_they_share_a_table(shop, war
         held.polls = 2
         shop.run(2)
     assert (held.ended.is_set(), shop.column()) == (True, [1, 2, 11])
+
+
+@pytest.mark.parametrize("condition", [f"day <= {DAY}", "true", "false"])
+def test_so_they_are_whatever_its_first_build_loads(shop, condition):
+    shop.arrives(1, 2)
+    shop.arrives(1, 4)
+    shop.define(first_build(condition).replace("id, day", "id"))
+    for day in (1, 2, 3, 4):
+        shop.run(day)
+    assert shop.column() == [1, 1, 1, 2, 3, 11]
+
+
+@pytest.mark.parametrize(("columns", "layout"), [("day, ", "due"), ("", "due"), ("", "")])
+def test_a_row_whose_other_date_has_changed_is_another_version(shop, columns, layout):
+    query = ONE_DAY.replace("id, day", f"id, {columns}date_add(day, interval cast(50 * amount as int64) day) as due")
+    shop.define(query.replace('"incremental"', f'"incremental", bigquery: {{ partitionBy: "{layout}" }}'))
+    shop.backfill(1, 3)
+    shop.run(2)
+    shop.sql("update {ds}.src set amount = 1 where id = 2")
+    shop.run(2, code=1)
+    assert shop.column() == [1, 2, 3, 11]
+
+
+def test_a_month_in_text_tells_a_changed_total_from_a_new_one(shop):
+    month = f"${{when(incremental(), `where date_trunc(day, month) = {DAY}`)}}"
+    totals = f"select format_date('%Y-%m', day) as month, count(*) as n from ${{ref('src')}} {month} group by 1"
+    shop.define(f"{INCREMENTAL} {totals}", 'schedule: "@monthly"')
+    shop.sql("insert into {ds}.src values (4, '2026-02-01', 1)")
+    shop.run(1)
+    shop.sql("insert into {ds}.src values (5, '2026-02-02', 1), (6, '2026-03-01', 1)")
+    codes = [shop.cli("run", shop.folder, "--date", f"2026-0{number}-01").code for number in (2, 3)]
+    assert (codes, shop.column("month")) == ([1, 0], ["2026-01", "2026-02", "2026-03"])
+
+
+def test_a_backfill_s_id_is_not_taken_for_a_single_run(shop):
+    shop.define(ONE_DAY)
+    shop.backfill(1, 2, "--run-id", shop.dataset)
+    done = shop.cli("run", shop.folder, "--run-id", shop.dataset)
+    assert (done.code, "give --from and --to" in done.err) == (2, True)

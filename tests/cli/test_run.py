@@ -238,3 +238,5 @@ def test_an_operation_needs_no_dataset(cli, project, bigquery, dataset):
     (folder / "workflow_settings.yaml").write_text("defaultProject: proj\n")
     assert cli("run", folder).code == 0
     assert rows(bigquery, f"select n from {dataset}.made") == [(1,)]
+    (folder / "definitions/make.sqlx").write_text("config { hasOutput: true } select 1")
+    assert "it has output, but no dataset" in cli("run", folder).out

@@ -117,7 +117,9 @@ def test_comparisons(parse, tmp_path, shape):
             load = Load(
                 date=RunDate(moment=0, key="k", period=period), dated=True, replace_by=by, varying_vars=("order",)
             )
-            precautions = Precautions(load, Repeat(overlap=overlap, by_this_task=True, rows_before=1), at_risk)
+            precautions = Precautions(
+                load, Repeat(overlap=overlap, by_this_task=True, rows_before=1, after_known_build=True), at_risk
+            )
             for refresh in (False, True):
                 scripts.add(plan(table, existing, refresh=refresh, precautions=precautions, query_columns=OLD).sql)
     assert any("sqlx_rebuilt_rows" in script for script in scripts)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from airflow_sqlx.cli.connection_flags import add_connection_arguments, connect
-from airflow_sqlx.cli.parsing import Parser, duration, whole_number
+from airflow_sqlx.cli.parsing import Parser, UsageError, duration, whole_number
 from airflow_sqlx.cli.progress import Progress, bytes_billed, summary
 from airflow_sqlx.cli.project_flags import add_project_arguments, open_project, show_warnings
 from airflow_sqlx.cli.run_dates import (
@@ -130,6 +130,10 @@ class _Command:
     def _planned_dates(self, warehouse: "Warehouse", first: PlannedRun) -> Iterator[PlannedRun]:
         args = self._args
         resumes = args.run_id and not args.dry_run
+        if not args.dry_run and (self._range or resumes):
+            dates = digest(self._range)
+            if warehouse.remember(f"range of run {self._run_id}", dates) != dates:
+                raise UsageError(f"To go on with the run {self._run_id}, give --from and --to as in its first call.")
         if not self._range:
             uses_date = first.compiled.graph.reads_clock or (first.facts.date.key and not first.facts.date.set_by_hand)
             yield (
