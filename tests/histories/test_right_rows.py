@@ -67,3 +67,8 @@ def test_nor_does_it_where_that_run_comes_last_and_looks_like_a_clear(play):
 def test_runs_that_come_back_together_do_not_rebuild_once_the_first_of_them_has_failed(play):
     again = Backfill(1, 2, reprocess="completed", fault=Fault("killed", tries=3))
     assert play(Idiom(), Backfill(1, 2, REFRESH), again) == ([1, 2], {INJECTED, LOOK_ALIKE})
+
+
+def test_a_plan_that_was_cleared_by_itself_does_not_hold_up_the_next_backfill(play):
+    again = Backfill(1, 2, reprocess="completed")
+    assert play(Idiom(), Backfill(1, 2), Clear(1, "plan"), again) == ([1, 2], set())

@@ -69,6 +69,8 @@ class ProjectRun:
             except BaseException:
                 locks.release()
                 raise
+            if self.run.dag_run.clear_number and self._has_finished():
+                locks.release()
             plan = replace(
                 plan, facts=facts, locked=tuple({(t.project, t.dataset): t for t in sorted(tables)}.values())
             )
@@ -105,9 +107,7 @@ class ProjectRun:
         make = partial(self._turns.locks, self.warehouse, shared=shared)
         locks, alone = make(planned.locked_tables([action_id])), False
         if not locks.are_held():
-            finish_id = self._plan.finish_task_id
-            # Nothing would release the whole run's locks after a task that was cleared, or is tested, by itself.
-            alone = not plan.locked or self.run.task_states([finish_id]).get(finish_id, "removed") in FINISHED_STATES
+            alone = not plan.locked or self._has_finished()
             action_ids = [action_id] if alone else [key for key in plan.steps if key in planned.compiled.actions]
             locks = make(planned.locked_tables(action_ids), alone=alone)
             self._turns.acquire(locks)
@@ -143,6 +143,11 @@ class ProjectRun:
                 'conf when a backfill with no conf reprocesses it. To write, backfill again with the conf {"dry_run": '
                 "false}."
             )
+
+    def _has_finished(self) -> bool:
+        """Return whether no `finish` is to come that would release locks, as for a task cleared or tested by itself."""
+        finish_id = self._plan.finish_task_id
+        return self.run.task_states([finish_id]).get(finish_id, "removed") in FINISHED_STATES
 
     def _stored_plan(self) -> RunPlan | None:
         stored = self.run.ti.xcom_pull(task_ids=self._plan.task_id, key=PLAN_KEY)

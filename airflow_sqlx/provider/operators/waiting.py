@@ -138,7 +138,11 @@ class Turns:
                 return True
         # An idle run takes its locks again when it goes on.
         is_idle = not any(state in WORKING_STATES for state in states.values())
-        return is_idle and (has_expired(lock) or is_paused(ti, lock.dag_id))
+        # One that was cleared with its locks in hand may now be waiting for this very run.
+        awaits_turn = (lock.dag_id, lock.last_task_id) == (ti.dag_id, self._finish_id) and (
+            states.get(self._plan_id) == "up_for_reschedule"
+        )
+        return is_idle and (awaits_turn or has_expired(lock) or is_paused(ti, lock.dag_id))
 
     @cached_property
     def _began(self) -> datetime:
