@@ -18,9 +18,6 @@ from sqlalchemy import delete, select, update
 from tests.provider.dags_folder import FinishedRun
 from tests.stored.samples import BACKFILL, RUNS
 
-# On Airflow 3.1 the release made a run's key from other columns, so there a restart would not match these samples.
-_HAS_CREATED_AT = hasattr(DagRun, "created_at")
-
 
 def restore_runs(dag_id):
     """Insert the DAG's stored runs, with their task states and XComs. The DAG must be in the database."""
@@ -47,10 +44,9 @@ def clear(dag, stored, task_ids):
         run = _reopen(stored, session)
         for task_id in task_ids:
             run.get_task_instance(task_id, session=session).state = None
-        if _HAS_CREATED_AT:
-            run.start_date = datetime.now(UTC)
-            run.dag = SerializedDagModel.get(dag.dag_id, session=session).dag
-            run.notify_dagrun_state_changed(msg="started")
+        run.start_date = datetime.now(UTC)
+        run.dag = SerializedDagModel.get(dag.dag_id, session=session).dag
+        run.notify_dagrun_state_changed(msg="started")
     return _run_tasks(dag, stored, task_ids)
 
 
@@ -117,8 +113,7 @@ def _insert_run(stored, session):
     session.flush()
     session.expunge_all()
     columns = {key: stored[key] for key in ("id", "state", "conf")} | {"start_date": _time(stored["start_date"])}
-    if _HAS_CREATED_AT:
-        columns["created_at"] = _time(stored["created_at"])
+    columns["created_at"] = _time(stored["created_at"])
     session.execute(update(DagRun).filter_by(**the_run).values(columns))
     for task_id, task in stored["tasks"].items():
         for key, value in task["xcoms"].items():
@@ -129,7 +124,7 @@ def _insert_xcom(key, value, session, **task):
     """Store the value as Airflow's API does for a task, without encoding it a second time."""
     if "serialize" in signature(XComModel.set).parameters:
         XComModel.set(key, value, serialize=False, session=session, **task)
-    else:  # Airflow 3.1
+    else:  # Older versions of Airflow
         XComModel.set(key, value, session=session, **task)
         session.execute(update(XComModel).filter_by(key=key, **task).values(value=value))
 
