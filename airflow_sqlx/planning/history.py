@@ -95,7 +95,9 @@ def refresh_is_due(
         raise _look_alike(
             "has refreshed the table before", "which must not rebuild again, or is part of a new backfill"
         )
-    if record and tried_at is not None and record.written_at > tried_at:
+    # A task that died before it sent a job has left no time of its own.
+    tried_at = tried_at or backfill.earlier_started
+    if record and tried_at and record.written_at > tried_at:
         raise _look_alike("failed to refresh the table before", "or has kept its old conf in a backfill that has none")
     return True
 

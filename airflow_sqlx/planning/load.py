@@ -35,8 +35,9 @@ class Backfill(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The backfill that a run belongs to. Without a refresh, nothing more needs to be known of it."""
 
     key: str = ""
-    # That of an earlier backfill with the same parameters and dates.
+    # The key and the start of an earlier backfill with the same parameters and dates.
     earlier_key: str = ""
+    earlier_started: int = 0
     # In milliseconds since the epoch. A table that was built later than this is not rebuilt.
     started: int = 0
     novelty: Novelty = Novelty.CONTINUED

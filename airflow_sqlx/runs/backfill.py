@@ -123,7 +123,8 @@ def _first_turn(
                 'again. If this is a new backfill that should rebuild them, add {"_again": 1} to its conf.'
             )
             return replace(known, backfill=replace(known.backfill, novelty=Novelty.CONTINUED), last_turn=run.started)
-        backfill = replace(backfill, novelty=Novelty.UNCLEAR, earlier_key=known.backfill.key)
+        earlier = known.backfill
+        backfill = replace(backfill, novelty=Novelty.UNCLEAR, earlier_key=earlier.key, earlier_started=earlier.started)
     elif not created and not known:
         backfill = replace(backfill, novelty=Novelty.UNCLEAR)
     return BackfillRecord(

@@ -220,6 +220,8 @@ class _Player:
             reason = INJECTED
         elif name == "finish":
             self._check_nothing_was_skipped(run)
+        if name == "finish" or (name == "t" and ti.state != "up_for_retry"):
+            self._confs.setdefault(run, []).append(run.conf)
         if ti.state == "failed":
             self.outcome.reds.add(reason)
 
@@ -256,8 +258,6 @@ class _Player:
         if name == "staging":
             return self._oracle.judge_staging(attempt, rows)
         self.outcome.dates = dates
-        if ti.state != "up_for_retry":
-            self._confs.setdefault(run, []).append(run.conf)
         return self._oracle.judge(attempt, rows)
 
     def _check_nothing_was_skipped(self, run):

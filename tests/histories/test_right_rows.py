@@ -64,6 +64,12 @@ def test_nor_does_it_where_that_run_comes_last_and_looks_like_a_clear(play):
     assert play(Idiom(), Trigger(4), failed, Backfill(1, 2, reprocess="failed")) == ([1, 4], {INJECTED, LOOK_ALIKE})
 
 
+def test_nor_where_its_worker_died_before_it_sent_a_job(play):
+    died = Backfill(1, 2, REFRESH | {"drop_other_dates": True}, fault=Fault("killed", tries=3))
+    again = Backfill(1, 2, reprocess="completed", backwards=True, max_active_runs=1)
+    assert play(Idiom(), Backfill(2, 3), died, again) == ([2, 3], {INJECTED, LOOK_ALIKE})
+
+
 def test_runs_that_come_back_together_do_not_rebuild_once_the_first_of_them_has_failed(play):
     again = Backfill(1, 2, reprocess="completed", fault=Fault("killed", tries=3))
     assert play(Idiom(), Backfill(1, 2, REFRESH), again) == ([1, 2], {INJECTED, LOOK_ALIKE})
