@@ -6,13 +6,16 @@ TOOLS := .tox/tools/bin
 # Without stored bytecode, every process that imports Airflow compiles it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test test-system demo demo-ui bench schema
+.PHONY: test test-system test-versions demo demo-ui bench schema
 
 test: $(TOOLS)/tox
 	$(TOOLS)/tox run -e test
 
 test-system: $(TOOLS)/tox
-	$(TOOLS)/tox run -e system,airflow32
+	$(TOOLS)/tox run -e system,airflow211
+
+test-versions: $(TOOLS)/tox
+	$(TOOLS)/tox run -e airflow211-oldest,airflow32,airflow33
 
 demo: $(BIN)/airflow-sqlx
 	@$(BIN)/python demo/run.py
@@ -33,5 +36,5 @@ $(TOOLS)/tox:
 $(BIN)/airflow-sqlx: setup.cfg | $(TOOLS)/tox
 	@echo "Installing Airflow and airflow-sqlx into $(VENV) ..."
 	@$(TOOLS)/uv venv --quiet --allow-existing --python $(TOOLS)/python $(VENV)
-	@$(TOOLS)/uv pip install --quiet --python $(BIN)/python --editable '.[local]'
+	@$(TOOLS)/uv pip install --quiet --python $(BIN)/python --editable '.[local,page]'
 	@touch $@

@@ -47,7 +47,7 @@ def demonstrate(folder: Path, terminal: TextIO) -> None:
     say("Starting the local warehouse and Airflow", terminal)
     with local_warehouse(data_dir=folder / "warehouse") as url:
         configure_airflow(folder / "airflow", url)
-        from airflow_sqlx.provider.compat.in_process import create_metadata_database
+        from airflow_sqlx.provider.compat.airflow3.in_process import create_metadata_database
 
         create_metadata_database()
         columns = []
@@ -60,7 +60,7 @@ def demonstrate(folder: Path, terminal: TextIO) -> None:
 
 def run_dag(run: Run) -> dict[str, Report]:
     """Run the DAG, and return each task's report in the order in which the tasks ran."""
-    from airflow_sqlx.provider.compat.in_process import run_dag_in_process
+    from airflow_sqlx.provider.compat.airflow3.in_process import run_dag_in_process
 
     finished = run_dag_in_process(DAGS, DAG_ID, run.day, {"full_refresh": run.full_refresh}, xcom_key="report")
     if not finished.succeeded:

@@ -4,12 +4,14 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from datetime import UTC, datetime, tzinfo
 from functools import partial
 from pathlib import Path
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from msgspec.structs import replace
 
 from airflow_sqlx.cli.logs import show_logs
 from airflow_sqlx.cli.parsing import UsageError, duration, pair, pairs
 from airflow_sqlx.cli.terminal import warn
+from airflow_sqlx.compiler.diagnostics import CompileError
 from airflow_sqlx.compiler.project.settings import SETTINGS_FILES
 from airflow_sqlx.config.airflow_yaml import FILE_NAME, DagEntry, UnknownDag, read_project_file
 from airflow_sqlx.config.provider_settings import read_provider_settings
@@ -37,7 +39,8 @@ def add_project_arguments(parser: ArgumentParser) -> None:
     add = group.add_argument
     add("--vars", type=pairs, action="extend", default=[], metavar="A=1,B=2", help="compilation variables")
     add("--var", type=pair, action="append", dest="vars", metavar="A=1", help="one variable; it may hold commas")
-    add("--date", type=parse_moment, help="the run's date or time, for {{ ds }} and JavaScript's clock")
+    add("--date", type=_parse_date, help="the run's date or time, for {{ ds }} and JavaScript's clock")
+    add("--env", metavar="NAME", help=f"use this entry of `environments` in {FILE_NAME} (default: $AIRFLOW__SQLX__ENV)")
     add("--dag-id", metavar="ID", help=f"use this entry of `dags` in {FILE_NAME}")
     for key, (dataform_flag, summary) in _OVERRIDES.items():
         add(dataform_flag, f"--{key.replace('_', '-')}", dest=key, metavar="X", help=summary)
@@ -47,10 +50,17 @@ def add_project_arguments(parser: ArgumentParser) -> None:
 
 def parse_moment(text: str, zone: tzinfo = UTC) -> datetime:
     """Return a flag's date or time in UTC. Without a zone of its own, it is in `zone`."""
+    return _in_utc(_parse_date(text), zone)
+
+
+def _parse_date(text: str) -> datetime:
     try:
-        moment = datetime.fromisoformat(text)
+        return datetime.fromisoformat(text)
     except ValueError:
         raise ArgumentTypeError(f"expected a date such as 2026-01-31, with a time or without, not {text!r}") from None
+
+
+def _in_utc(moment: datetime, zone: tzinfo) -> datetime:
     return moment.replace(tzinfo=moment.tzinfo or zone).astimezone(UTC)
 
 
@@ -60,39 +70,61 @@ def open_project(args: Namespace, *, to_write: bool = False) -> Project:
     if not any((folder / name).exists() for name in SETTINGS_FILES):
         cause = f"it has no {' or '.join(SETTINGS_FILES)}" if folder.is_dir() else "there is no such folder"
         raise UsageError(f"{folder.absolute()} is not a Dataform project: {cause}.")
-    entry = _dag_entry(folder, args.dag_id, to_write=to_write)
-    flags = {key: value for key in _OVERRIDES if (value := getattr(args, key)) is not None}
     settings = read_provider_settings()
+    entry = _dag_entry(args, settings.env if args.env is None else args.env, to_write=to_write)
+    flags = {key: value for key in _OVERRIDES if (value := getattr(args, key)) is not None}
     settings = replace(settings, compile_timeout=args.timeout or settings.compile_timeout)
     show_logs()
-    return Project(folder, entry.with_options(flags), settings, disable_assertions=args.disable_assertions)
+    project = Project(folder, entry.with_options(flags), settings, disable_assertions=args.disable_assertions)
+    if args.date:
+        args.date = _in_utc(args.date, zone_of_flags(project))
+    return project
+
+
+def zone_of_flags(project: Project) -> tzinfo:
+    """Return the zone in which a typed date gives the project's vars that very date."""
+    return zone_of(project) if any("local_ds" in template for template in project.options.vars.values()) else UTC
+
+
+def zone_of(project: Project) -> tzinfo:
+    """Return the time zone in the project's options."""
+    name = project.options.timezone
+    try:
+        return ZoneInfo(name) if name else UTC
+    except (ZoneInfoNotFoundError, ValueError):
+        raise project.entry.error("timezone", f"there is no time zone {name!r}.") from None
 
 
 def compile_for(project: Project, args: Namespace, moment: datetime | None) -> CompiledProject:
     """Compile the project as a DAG's run at `moment` would, or with none, as parsing the DAG would."""
-    render = partial(render_outside_airflow, moment=moment) if moment else None
+    render = partial(render_outside_airflow, moment=moment, zone=zone_of(project)) if moment else None
     try:
         variables = project.variables(dict(args.vars), render)
     except VariableError as error:
         raise VariableError(f"{FILE_NAME}: {error}. Outside Airflow, give its value with --vars.") from None
-    return project.compile(variables, moment)
+    try:
+        return project.compile(variables, moment)
+    except CompileError as error:
+        raise (error if moment else project.with_placeholder_notes(error, dict(args.vars))) from None
 
 
 def load_project(args: Namespace) -> tuple[Project, CompiledProject]:
     """Open and compile the project for `--date`, and print its warnings."""
     project = open_project(args)
     compiled = compile_for(project, args, args.date)
-    show_warnings(compiled)
+    show_warnings(compiled, args)
     return project, compiled
 
 
-def show_warnings(compiled: CompiledProject) -> None:
-    for warning in compiled.graph.warnings:
+def show_warnings(compiled: CompiledProject, args: Namespace) -> None:
+    for warning in compiled.warnings(dict(args.vars)):
         warn(f"Warning: {warning}")
 
 
-def _dag_entry(folder: Path, dag_id: str | None, *, to_write: bool) -> DagEntry:
-    file = read_project_file(folder)
+def _dag_entry(args: Namespace, env: str, *, to_write: bool) -> DagEntry:
+    file, dag_id = read_project_file(args.project, env), args.dag_id
+    if args.env and not file.environments:
+        raise UsageError(f"--env: {FILE_NAME} has no `environments`.")
     if dag_id is not None and not file.listed and dag_id != file.shared.options.dag_id:
         raise UsageError(f"--dag-id: {FILE_NAME} names no DAG {dag_id!r}.")
     try:

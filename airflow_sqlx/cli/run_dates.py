@@ -6,10 +6,9 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import TYPE_CHECKING
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from airflow_sqlx.cli.parsing import UsageError
-from airflow_sqlx.cli.project_flags import compile_for, parse_moment
+from airflow_sqlx.cli.project_flags import compile_for, parse_moment, zone_of, zone_of_flags
 from airflow_sqlx.planning.load import Backfill
 from airflow_sqlx.runs.project import Project
 from airflow_sqlx.runs.run_date import run_date
@@ -36,19 +35,18 @@ def add_range_arguments(parser: ArgumentParser) -> None:
 
 def schedule_of(project: Project) -> Schedule:
     """Return the schedule in the project's options."""
-    options = project.options
-    try:
-        return Schedule.of(options.schedule, ZoneInfo(options.timezone) if options.timezone else UTC)
-    except (ZoneInfoNotFoundError, ValueError):
-        raise project.entry.error("timezone", f"there is no time zone {options.timezone!r}.") from None
+    schedule = Schedule.of(project.options.schedule, zone_of(project))
+    # Steps of 24 hours would leave local midnight when the clocks change.
+    return schedule if schedule.cron or zone_of_flags(project) is UTC else schedule._replace(cron="@daily")
 
 
-def dates_in_range(args: Namespace, schedule: Schedule) -> list[datetime]:
+def dates_in_range(args: Namespace, project: Project) -> list[datetime]:
     """Return the dates from `--from` to `--to` in the order of running, or an empty list if neither is given."""
     if args.first is None and args.last is None:
         return []
     if args.first is None or args.last is None or args.date:
         raise UsageError("Give --from and --to together, and without --date.")
+    schedule = schedule_of(project)
     zone = schedule.zone if schedule.cron else UTC
     try:
         first, last = ((parse_moment(text, zone), text) for text in (args.first, args.last))

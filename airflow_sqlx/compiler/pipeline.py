@@ -1,10 +1,11 @@
 """Runs the compiler's stages in order: read the files, run the JavaScript, link the actions, build the graph."""
 
+import threading
 import time
 
-from airflow_sqlx.compiler.diagnostics import Problems
+from airflow_sqlx.compiler.diagnostics import CompileError, Problems
 from airflow_sqlx.compiler.engine.evaluation import Evaluation
-from airflow_sqlx.compiler.engine.sandbox import Rendered, Report
+from airflow_sqlx.compiler.engine.sandbox import Rendered, Report, timeout_message
 from airflow_sqlx.compiler.linking.actions import build_action
 from airflow_sqlx.compiler.linking.compiled_sql import SqlBuilder
 from airflow_sqlx.compiler.linking.config_reader import check_combinations
@@ -15,13 +16,35 @@ from airflow_sqlx.compiler.project.files import ProjectFiles
 from airflow_sqlx.compiler.project.required_modules import ModuleFiles
 from airflow_sqlx.compiler.project.settings import apply_overrides, load_settings
 from airflow_sqlx.compiler.project.sources import read_sources
-from airflow_sqlx.graph.model import Action, Graph, Place
+from airflow_sqlx.graph.model import Action, Diagnostic, Graph, Place
 
 CONSOLE_LOGGER = "airflow_sqlx.console"
+# Time for the engine to stop by itself, which gives the line too.
+_GRACE_SECONDS = 0.3
 
 
 def compile_files(files: ProjectFiles, overrides: Overrides, clock_milliseconds: int) -> Graph:
     """Compile a project without the cache, or raise CompileError with all of its errors."""
+    outcome: list[Graph | BaseException] = []
+
+    def work() -> None:
+        try:
+            outcome.append(_compile(files, overrides, clock_milliseconds))
+        except BaseException as error:
+            outcome.append(error)
+
+    # The engine's own limit is in CPU time, which is slow to pass on a busy machine. It ends an abandoned thread.
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    thread.join(min(files.limits.timeout_seconds + _GRACE_SECONDS, threading.TIMEOUT_MAX))
+    if not outcome:
+        raise CompileError([Diagnostic(file=files.being_run or "definitions", message=timeout_message(files.limits))])
+    if isinstance(outcome[0], BaseException):
+        raise outcome[0]
+    return outcome[0]
+
+
+def _compile(files: ProjectFiles, overrides: Overrides, clock_milliseconds: int) -> Graph:
     evaluation, report = _evaluate(files, overrides, clock_milliseconds)
     problems = evaluation.problems
     files.consulted |= report.consulted
@@ -37,6 +60,8 @@ def compile_files(files: ProjectFiles, overrides: Overrides, clock_milliseconds:
         tests=tuple(evaluation.tests),
         warnings=problems.warnings,
         reads_clock=report.reads_clock,
+        vars_read=tuple(report.vars_read),
+        vars_missing=evaluation.missing_vars(report),
     )
 
 

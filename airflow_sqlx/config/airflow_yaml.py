@@ -1,7 +1,9 @@
 """Reads the optional `airflow.yaml` beside a project's settings file."""
 
+import re
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -11,7 +13,17 @@ from airflow_sqlx.config.dag_options import AirflowYaml, DagOptions
 from airflow_sqlx.errors import SqlxError, did_you_mean
 from airflow_sqlx.graph.model import Diagnostic
 
+if TYPE_CHECKING:
+    from airflow_sqlx.config.typed_yaml import Entries
+
 FILE_NAME = "airflow.yaml"
+
+_JINJA = re.compile(r"\{[{%]")
+_SHELL_VARIABLE = re.compile(r"\$\{\w[^}]*\}|^\$[A-Z_]+$")
+# Prose and regular expressions, in which such marks may be meant as they are.
+_FREE_TEXT = ("description", "doc_md", "pattern")
+_RENDERED = ("vars", "args")
+_MOST_WRONG_LINES = 50
 
 
 class UnknownDag(SqlxError):
@@ -22,12 +34,15 @@ class DagEntry(msgspec.Struct, frozen=True):
     """The options of one DAG, and the line on which each was written."""
 
     options: DagOptions = DagOptions()
+    # A var's key is "vars." and its name.
     lines: dict[str, int] = {}
     # The vars that this DAG or group sets, apart from the keys that all of the file's DAGs share.
     own_vars: tuple[str, ...] = ()
 
     def with_options(self, given: dict[str, Any]) -> "DagEntry":
         """Return the entry with a DAG author's arguments, or a command's flags, laid over it."""
+        if mistake := next(_unexpanded(given), None):
+            raise SqlxError(f"Invalid argument: {mistake.message}")
         try:
             options = _options(overlay(msgspec.structs.asdict(self.options), given))
         except msgspec.ValidationError as error:
@@ -37,8 +52,12 @@ class DagEntry(msgspec.Struct, frozen=True):
 
     def error(self, key: str, message: object) -> CompileError:
         """Return an error at the key's line, for what shows only once the project is compiled or the DAG built."""
+        return CompileError([self.diagnostic(key, message)])
+
+    def diagnostic(self, key: str, message: object) -> Diagnostic:
+        """Return a message at the key's line."""
         place = FILE_NAME if key in self.lines else "argument"
-        return CompileError([Diagnostic(file=place, line=self.lines.get(key, 0), message=f"{key}: {message}")])
+        return Diagnostic(file=place, line=self.lines.get(key, 0), message=f"{key}: {message}")
 
 
 class ProjectFile(msgspec.Struct, frozen=True):
@@ -48,6 +67,8 @@ class ProjectFile(msgspec.Struct, frozen=True):
     shared: DagEntry = DagEntry()
     # The entries of `dags`, each laid over the shared keys.
     listed: tuple[DagEntry, ...] = ()
+    # The names under `environments`. The chosen one has been laid over the entries.
+    environments: tuple[str, ...] = ()
 
     @property
     def dags(self) -> tuple[DagEntry, ...]:
@@ -73,41 +94,128 @@ class ProjectFile(msgspec.Struct, frozen=True):
         return self.shared
 
 
-def read_project_file(project_dir: Path) -> ProjectFile:
+def read_project_file(project_dir: Path, env: str = "") -> ProjectFile:
+    """Return the project's options in an environment. A file that has no `environments` is the same in all."""
+    text = _read_text(project_dir)
+    return ProjectFile() if text is None else _parse(text, env)
+
+
+def read_valid_keys(project_dir: Path, env: str = "") -> ProjectFile:
+    """Return what is left of a file without the lines that have errors. It is for alerts, and never for a run."""
     try:
-        text = decode_text((project_dir / FILE_NAME).read_bytes())
+        lines = (_read_text(project_dir) or "").split("\n")
+    except CompileError:
+        return ProjectFile()
+    for _ in range(_MOST_WRONG_LINES):
+        try:
+            return _parse("\n".join(lines), env)
+        except CompileError as error:
+            # The parser may notice a mistake only on a later line, which is then already gone.
+            written = [number for number, line in enumerate(lines[: error.errors[0].line]) if line.strip()]
+            if not written:
+                break
+            lines = _without_key(lines, written[-1])
+    return ProjectFile()
+
+
+def _without_key(lines: list[str], start: int) -> list[str]:
+    """Return the lines with one of them, and those indented under it, made blank."""
+    depths = [len(line) - len(line.lstrip()) if line.strip() else None for line in lines]
+    later = (number for number in range(start + 1, len(lines)) if depths[number] in range((depths[start] or 0) + 1))
+    end = next(later, len(lines))
+    return [*lines[:start], *[""] * (end - start), *lines[end:]]
+
+
+def _read_text(project_dir: Path) -> str | None:
+    try:
+        return decode_text((project_dir / FILE_NAME).read_bytes())
     except (FileNotFoundError, NotADirectoryError):
         if (project_dir / "airflow.yml").exists():
             raise _error(0, f"It would be ignored: rename it to {FILE_NAME}.", file="airflow.yml") from None
-        return ProjectFile()
+        return None
     except SourceError as error:
         raise _error(error.line, str(error)) from None
     except OSError as error:
         raise _error(0, f"The file cannot be read: {error.strerror}.") from None
 
+
+def _parse(text: str, env: str) -> ProjectFile:
     # PyYAML loads only for a project that has the file.
-    from airflow_sqlx.config.typed_yaml import read_document
+    from airflow_sqlx.config.typed_yaml import Entries, read_document
 
     shared = read_document(FILE_NAME, text, AirflowYaml)
-    listed = shared.pop("dags", [])
-    seen = set()
-    for entry in listed:
-        line = min(entry.lines.values(), default=shared.lines["dags"])
-        if not entry.get("dag_id") or entry["dag_id"] in seen:
-            raise _error(line, "Each entry of `dags` needs a dag_id of its own.")
+    if mistakes := list(_unexpanded(shared)):
+        raise CompileError(mistakes)
+    environments = {name: keys or Entries() for name, keys in shared.pop("environments", {}).items()}
+    listed = _by_dag_id(shared)
+    for entry in listed.values():
         if "tags" in entry and "select" not in entry:
             raise _error(
                 entry.lines["tags"],
                 "`tags` only labels the DAG. Choose actions with `select: {tags: [...]}`, or all with `select: {}`.",
             )
-        seen.add(entry["dag_id"])
+    changes = {name: _changes_by_dag_id(keys, listed) for name, keys in environments.items()}
+    if env and environments and env not in environments:
+        hint = did_you_mean(env, environments) or f" If it needs no overrides, add `{env}: {{}}`."
+        raise _error(shared.lines["environments"], f"environments: there is none called {env!r}.{hint}")
+    chosen = environments.get(env, Entries())
     return ProjectFile(
-        DagEntry(_options(shared), shared.lines),
+        _entry([shared, chosen]),
         tuple(
-            DagEntry(_options(overlay(shared, entry)), shared.lines | entry.lines, tuple(entry.get("vars", ())))
-            for entry in listed
+            _entry([shared, entry, chosen, changes.get(env, {}).get(dag_id, Entries())], tuple(entry.get("vars", ())))
+            for dag_id, entry in listed.items()
         ),
+        tuple(environments),
     )
+
+
+def _by_dag_id(keys: "Entries") -> dict[str, "Entries"]:
+    """Take the `dags` list out of the keys, and return its entries."""
+    found: dict[str, Entries] = {}
+    for entry in keys.pop("dags", []):
+        if not entry.get("dag_id") or entry["dag_id"] in found:
+            line = min(entry.lines.values(), default=keys.lines["dags"])
+            raise _error(line, "Each entry of `dags` needs a dag_id of its own.")
+        found[entry["dag_id"]] = entry
+    return found
+
+
+def _changes_by_dag_id(environment: "Entries", listed: dict[str, "Entries"]) -> dict[str, "Entries"]:
+    if listed and "dag_id" in environment:
+        raise _error(environment.lines["dag_id"], "dag_id: this would give every entry of `dags` the same id.")
+    changes = _by_dag_id(environment)
+    for dag_id in changes.keys() - listed.keys():
+        message = f"dag_id: the file's own `dags` has no {dag_id!r} to override.{did_you_mean(dag_id, listed)}"
+        raise _error(changes[dag_id].lines["dag_id"], message)
+    return changes
+
+
+def _entry(layers: list["Entries"], own_vars: tuple[str, ...] = ()) -> DagEntry:
+    values: dict[str, Any] = {}
+    lines: dict[str, int] = {}
+    for layer in layers:
+        values = overlay(values, layer)
+        lines |= layer.lines
+        if layer.get("vars"):
+            lines |= {f"vars.{name}": line for name, line in layer["vars"].lines.items()}
+    return DagEntry(_options(values), lines, own_vars)
+
+
+def _unexpanded(value: object, keys: tuple[str, ...] = (), line: int = 0) -> Iterator[Diagnostic]:
+    """Yield an error for each template or shell variable that would be taken as plain text."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            if key not in _FREE_TEXT:
+                yield from _unexpanded(item, (*keys, key), getattr(value, "lines", {}).get(key, line))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _unexpanded(item, keys, line)
+    elif isinstance(value, str):
+        rendered = any(key in _RENDERED for key in keys)
+        if _SHELL_VARIABLE.search(value) or (not rendered and _JINJA.search(value)):
+            cause = "environment variables are not expanded" if rendered else "this key is not rendered"
+            message = f"{keys[-1]}: {cause}, so {value!r} would be used as it is. Set it under `environments`."
+            yield Diagnostic(file=FILE_NAME, line=line, message=message)
 
 
 def overlay(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

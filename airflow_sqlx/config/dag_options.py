@@ -2,9 +2,9 @@
 
 import re
 from datetime import timedelta
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
 from airflow_sqlx.compiler.options import Overrides, SettingOverrides
@@ -19,6 +19,13 @@ Date = Annotated[
     str, Meta(pattern=r"^\d{4}-\d\d-\d\d", description="a date such as 2026-01-31, with a time or without")
 ]
 DagId = Annotated[str, Meta(pattern=r"^[\w.-]{1,200}$", description="letters, digits, dots, dashes and underscores")]
+NotifierPath = Annotated[
+    str,
+    Meta(
+        pattern=r"^airflow\.providers(\.[a-z0-9_]+)+\.notifications\.[a-z0-9_]+\.[A-Z]\w*$",
+        description="one of Airflow's notifiers, such as airflow.providers.smtp.notifications.smtp.SmtpNotifier",
+    ),
+]
 VarType = Literal["string", "integer", "number", "boolean", "date"]
 
 
@@ -46,6 +53,13 @@ class ReplaceBy(Section, frozen=True, kw_only=True):
     @property
     def columns(self) -> tuple[str, ...]:
         return (self.replace_by,) if isinstance(self.replace_by, str) else self.replace_by
+
+
+class Notifier(Section, frozen=True, kw_only=True):
+    """One of Airflow's notifiers, and its arguments."""
+
+    path: NotifierPath = field(name="class")
+    args: dict[str, Any] = {}
 
 
 class TaskArguments(Section, frozen=True, kw_only=True):
@@ -100,6 +114,8 @@ class ProjectOptions(SettingOverrides, frozen=True, kw_only=True, forbid_unknown
     assets: bool = True
     allow_overlapping_runs: bool = False
     reloads: dict[str, Literal["append"] | ReplaceBy] = {}
+    on_failure: tuple[Notifier, ...] = ()
+    on_warning: tuple[Notifier, ...] = ()
 
     def overrides(self, variables: dict[str, str]) -> Overrides:
         """Return the compiler's overrides, with `variables` in place of the unrendered `vars`."""
@@ -141,8 +157,16 @@ class DagOptions(ProjectOptions, frozen=True, kw_only=True):
     default_args: TaskArguments | None = None
 
 
+class Environment(DagOptions, frozen=True, kw_only=True):
+    """The keys that differ in one environment. They override those of the file, and of its DAGs."""
+
+    # Each entry overrides the DAG that has its `dag_id`.
+    dags: tuple[DagOptions, ...] = ()
+
+
 class AirflowYaml(DagOptions, frozen=True, kw_only=True):
     """How airflow-sqlx runs the Dataform project in this folder."""
 
     # Each entry is a DAG, and overrides the keys beside this list.
     dags: tuple[DagOptions, ...] = ()
+    environments: dict[str, Environment | None] = {}

@@ -13,6 +13,7 @@ from airflow_sqlx.errors import SqlxError
 _LIMITS = Limits()
 
 DESCRIPTIONS = {
+    "env": "The entry of `environments` in each project's airflow.yaml that applies here.",
     "cache_dir": "Where compiled projects are kept. By default, airflow-sqlx in the user's cache folder.",
     "cache_max_mb": "The size past which the oldest compiled projects are deleted. 0 turns the cache off.",
     "compile_timeout": "Seconds that compiling one project may take.",
@@ -28,6 +29,7 @@ DESCRIPTIONS = {
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
     """The options of the `[sqlx]` section, which apply to every project. `DESCRIPTIONS` documents each one."""
 
+    env: str = ""
     cache_dir: str = ""
     cache_max_mb: int = 512
     compile_timeout: float = _LIMITS.timeout_seconds
@@ -71,7 +73,7 @@ def read_provider_settings(lookup: Callable[[str], str | None] = _from_environme
         settings = msgspec.convert(given, Settings, strict=False)
     except msgspec.ValidationError as error:
         raise SqlxError(f"The [sqlx] settings: {error}") from None
-    for key in given.keys() - {"cache_dir", "cache_max_mb"}:
+    for key in given.keys() - {"env", "cache_dir", "cache_max_mb"}:
         if not getattr(settings, key) > 0:
             raise SqlxError(f"The [sqlx] setting {key} must be above 0, not {given[key]}.")
     return settings

@@ -65,6 +65,8 @@ class _Reader:
         if node.scalar:
             return self._scalar(node.scalar, node.line, may_be_text=str in alternatives)
         is_list = isinstance(node.value, list)
+        if Any in alternatives:
+            alternatives = [tuple[Any, ...], dict[str, Any]]
         for alternative in alternatives:
             origin, arguments = get_origin(alternative), get_args(alternative)
             if is_list and origin is tuple:
@@ -86,7 +88,7 @@ class _Reader:
             raise SourceError(f"This is not valid YAML: {error.problem}.", line) from None
 
     def _entries(self, node: YamlNode, expected: Any) -> Entries:
-        fields = None if get_origin(expected) else {f.name: f.type for f in msgspec.structs.fields(expected)}
+        fields = None if get_origin(expected) else {f.encode_name: f.type for f in msgspec.structs.fields(expected)}
         for error in node.key_errors:
             self.report(error.line, str(error))
         entries = Entries()
@@ -118,7 +120,7 @@ def _hint(value: object, expected: Any) -> str:
     alternatives = list(_alternatives(expected))
     if choices := [choice for option in alternatives if get_origin(option) is Literal for choice in get_args(option)]:
         return f" It can be {', '.join(choices)}."
-    if form := next((meta.description for member in get_args(expected) for meta in _metas(member)), None):
+    if form := next((meta.description for each in (expected, *get_args(expected)) for meta in _metas(each)), None):
         return f" It must be {form}."
     if isinstance(value, dict) and str in alternatives:
         return ' Put a template in quotes: "{{ ds }}".'

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta, tzinfo
 from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from jinja2 import Environment
 
 _MAX_VALUE_LENGTH = 1024
-_FIXED_DATE = datetime(2000, 1, 1, tzinfo=UTC)
+FIXED_DATE = datetime(2000, 1, 1, tzinfo=UTC)
+PLACEHOLDER = FIXED_DATE.date().isoformat()
 _TYPES: dict[VarType, tuple[str, str]] = {
     # Punctuation is allowed only between words, so it cannot form a comment marker with the surrounding SQL.
     "string": (r"\w+(?:[-+.:@/]\w+)*", "letters, digits and _, joined by single - + . : @ or /"),
@@ -70,8 +71,8 @@ def _allows(rule: VarType | VarPattern, text: str) -> bool:
         return False
 
 
-def date_context(moment: datetime) -> dict[str, Any]:
-    """Return `ds` and the other date variables, as Airflow would set them for a run at `moment`."""
+def date_context(moment: datetime, zone: tzinfo = UTC) -> dict[str, Any]:
+    """Return Airflow's date variables for a run at `moment`, and `local_ds`, which is its date in `zone`."""
     import pendulum
 
     logical_date = pendulum.instance(moment)
@@ -81,6 +82,8 @@ def date_context(moment: datetime) -> dict[str, Any]:
         "data_interval_end": logical_date,
         "ds": logical_date.strftime("%Y-%m-%d"),
         "ds_nodash": logical_date.strftime("%Y%m%d"),
+        "local_ds": moment.astimezone(zone).strftime("%Y-%m-%d"),
+        "local_ds_nodash": moment.astimezone(zone).strftime("%Y%m%d"),
         "ts": logical_date.isoformat(),
         "ts_nodash": logical_date.strftime("%Y%m%dT%H%M%S"),
         "ts_nodash_with_tz": logical_date.isoformat().replace("-", "").replace(":", ""),
@@ -98,7 +101,7 @@ def render_vars(templates: Mapping[str, str], context: Mapping[str, Any], enviro
     return rendered
 
 
-def render_outside_airflow(templates: Mapping[str, str], moment: datetime) -> dict[str, str]:
+def render_outside_airflow(templates: Mapping[str, str], moment: datetime, zone: tzinfo = UTC) -> dict[str, str]:
     """Return the vars rendered for a run at `moment`, without Airflow. Only date variables and macros are available."""
     if not any(map(is_template, templates.values())):
         return dict(templates)
@@ -115,7 +118,7 @@ def render_outside_airflow(templates: Mapping[str, str], moment: datetime) -> di
     environment.filters |= {
         key: _date_filter(key) for key in ("ds", "ds_nodash", "ts", "ts_nodash", "ts_nodash_with_tz")
     }
-    return render_vars(templates, date_context(moment) | {"macros": macros}, environment)
+    return render_vars(templates, date_context(moment, zone) | {"macros": macros}, environment)
 
 
 def parse_time_vars(variables: Mapping[str, str], project_dir: Path) -> dict[str, str]:
@@ -125,17 +128,22 @@ def parse_time_vars(variables: Mapping[str, str], project_dir: Path) -> dict[str
     """
     templates = {name: value for name, value in variables.items() if is_template(value)}
     own = read_settings(project_dir).vars if templates else {}
-    return dict(variables) | {
-        name: own[name] if name in own else _render_for_fixed_date(name, value) for name, value in templates.items()
-    }
+    values = {name: own[name] if name in own else _render_for_fixed_date(name, templates[name]) for name in templates}
+    return dict(variables) | {name: PLACEHOLDER if value is None else value for name, value in values.items()}
 
 
-def _render_for_fixed_date(name: str, template: str) -> str:
+def placeholder_vars(variables: Mapping[str, str], project_dir: Path) -> list[str]:
+    """Return the vars that parsing can only guess: their templates need a run, and the project has no value."""
+    unknown = [name for name, value in variables.items() if _render_for_fixed_date(name, value) is None]
+    return [name for name in unknown if name not in read_settings(project_dir).vars]
+
+
+def _render_for_fixed_date(name: str, template: str) -> str | None:
     try:
-        return render_outside_airflow({name: template}, _FIXED_DATE)[name]
+        return render_outside_airflow({name: template}, FIXED_DATE)[name]
     except VariableError:
         # The template may need a run, for example to read an XCom. If it is wrong, the run reports the error.
-        return _FIXED_DATE.date().isoformat()
+        return None
 
 
 def _date_filter(key: str) -> Callable[[datetime], str]:

@@ -335,3 +335,6 @@ class Graph(Frozen, frozen=True, kw_only=True):
     warnings: tuple[Diagnostic, ...] = ()
     # Whether the project's JavaScript asked for the time.
     reads_clock: bool = False
+    # The vars that it asked for, and where it first asked for each one that has no value.
+    vars_read: tuple[str, ...] = ()
+    vars_missing: dict[str, Place] = {}

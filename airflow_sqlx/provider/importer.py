@@ -16,6 +16,8 @@ from airflow.sdk.importers import (
 from airflow_sqlx.compiler.project.settings import SETTINGS_FILES
 from airflow_sqlx.config.airflow_yaml import FILE_NAME
 from airflow_sqlx.errors import SqlxError
+from airflow_sqlx.provider.compat.sdk import DAG
+from airflow_sqlx.provider.dags.broken_project import errors_dag
 from airflow_sqlx.provider.dags.drop_in import dags_asked_for
 from airflow_sqlx.provider.dags.search import find_projects, settings_file
 
@@ -28,7 +30,7 @@ class Bundle(Protocol):
 
 
 class ProjectDefinition(FilesystemDagDefinition):
-    """A Dataform project, identified by the path of its settings file."""
+    """A Dataform project, by the path of its settings file, or its alerts, by the path of its `airflow.yaml`."""
 
     @property
     def suffix(self) -> str:
@@ -43,33 +45,44 @@ class SqlxDagImporter(AbstractDagImporter[ProjectDefinition]):
     """Lets Airflow's DAG processor treat each Dataform project as a DAG file.
 
     Airflow asks the importer for the projects in a bundle, and then parses each one separately. A project with errors
-    therefore gets its own import error, and does not affect the others.
+    therefore gets its own import error, and does not affect the others. Airflow schedules no DAG of a file that has an
+    import error, so the placeholder that fails on the project's schedule comes from `airflow.yaml`.
     """
 
     def can_handle(self, definition: DagDefinition | str | Path) -> bool:
-        """Return whether the path names a Dataform settings file."""
-        return Path(str(definition)).name in SETTINGS_FILES
+        """Return whether the path names a Dataform settings file or an `airflow.yaml`."""
+        return Path(str(definition)).name in (*SETTINGS_FILES, FILE_NAME)
 
     def list_dag_definitions(self, bundle: Bundle, *, safe_mode: bool = True) -> Iterator[ProjectDefinition]:
         """Yield each project in the bundle."""
         # To parse one definition, Airflow passes a bundle whose path is that file.
         if bundle.path.is_dir():
-            yield from map(ProjectDefinition, find_projects(bundle.path, bundle.path))
-        elif bundle.path == settings_file(bundle.path.parent):
+            for settings in find_projects(bundle.path, bundle.path):
+                yield from map(ProjectDefinition, _files_of(settings))
+        elif (own_settings := settings_file(bundle.path.parent)) and bundle.path in _files_of(own_settings):
             yield ProjectDefinition(bundle.path)
 
     def import_definition(self, definition: ProjectDefinition, bundle: Bundle) -> DagImportResult:
         """Return a project's DAGs, or its errors as an import error."""
         directory = definition.path.parent
         root = bundle.path if directory.is_relative_to(bundle.path) else directory
-        try:
-            dags = [requested.build() for requested in dags_asked_for([directory], root)]
-        except SqlxError as error:
-            return DagImportResult(definition, errors=[DagImportError(repr(definition), str(error))])
-        return DagImportResult(definition, dags)
+        dags: list[DAG] = []
+        placeholders: list[DAG] = []
+        for requested in dags_asked_for([directory], root):
+            try:
+                dag = requested.build(definition.path)
+            except SqlxError as error:
+                if definition.path.name != FILE_NAME:
+                    return DagImportResult(definition, errors=[DagImportError(repr(definition), str(error))])
+                dag = errors_dag(requested.dag_id, str(error), requested.entry)
+            (dags if dag.dag_id == requested.dag_id else placeholders).append(dag)
+        return DagImportResult(definition, placeholders if definition.path.name == FILE_NAME else dags)
 
     def get_source_code(self, definition: DagDefinition, dag_id: str | None = None) -> DagSourceCode:
         """Return the project's settings file and `airflow.yaml`, for Airflow's Code tab."""
-        settings = Path(repr(definition))
-        files = [path for path in (settings, settings.with_name(FILE_NAME)) if path.is_file()]
+        files = _files_of(Path(repr(definition)))
         return DagSourceCode("\n".join(f"# {path.name}\n{path.read_text('utf-8-sig')}" for path in files), "yaml")
+
+
+def _files_of(settings: Path) -> list[Path]:
+    return [path for path in dict.fromkeys((settings, settings.with_name(FILE_NAME))) if path.is_file()]

@@ -22,5 +22,12 @@ def get_provider_info() -> dict[str, Any]:
         "package-name": "airflow-sqlx",
         "name": "SQLX",
         "description": "Runs Dataform projects as native DAGs.",
+        # Airflow 2 shows a task's links only if they are listed here.
+        "extra-links": [
+            "airflow_sqlx.provider.operators.links.JobLink",
+            "airflow_sqlx.provider.operators.links.TableLink",
+            "airflow_sqlx.provider.compat.airflow2.authoring.PageLink",
+            "airflow_sqlx.provider.compat.airflow2.authoring.ReportLink",
+        ],
         "config": {"sqlx": {"description": "Settings of airflow-sqlx.", "options": options}},
     }

@@ -1,4 +1,4 @@
-"""Waits for a BigQuery job in the triggerer, so that a long query holds no worker."""
+"""The trigger of tasks that release 0.1.0 deferred. Tasks now defer with Google's, which every triggerer has."""
 
 import asyncio
 import time
@@ -9,7 +9,7 @@ import msgspec
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 from asgiref.sync import sync_to_async
 
-from airflow_sqlx.provider.compat.triggerer import read_task_state
+from airflow_sqlx.provider.compat.airflow3.triggerer import read_task_state
 from airflow_sqlx.provider.operators.connection import Connection
 from airflow_sqlx.warehouse.errors import ActionFailed
 from airflow_sqlx.warehouse.report import JobReference
@@ -29,8 +29,8 @@ class SqlxJobTrigger(BaseTrigger):
     """Polls a BigQuery job for a deferred task, and fires when the job ends or the task times out.
 
     It cancels the job on a timeout, and when the task is cleared or marked by a user. It does not read the job's
-    result: the resumed task does. `wait` is a `Wait` as JSON. Airflow stores it with this class's path, so both must
-    stay compatible with tasks that were deferred before an upgrade.
+    result: the resumed task does. `wait` is a `Wait` as JSON. Airflow stores it with this class's path, so neither
+    may change.
     """
 
     def __init__(self, wait: str) -> None:

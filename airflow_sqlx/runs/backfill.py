@@ -1,7 +1,7 @@
 """Tells the runs of a refreshing backfill which backfill they belong to, so that it rebuilds each table once.
 
-Airflow gives a task no backfill id, and shows a cleared run just like one that a new backfill reprocesses. So the first
-run to get its turn records the dates that are still to run, and later runs find themselves among them.
+Airflow 3 gives a task no backfill id, and shows a cleared run just like one that a new backfill reprocesses. So the
+first run to get its turn records the dates that are still to run, and later runs find themselves among them.
 """
 
 import logging
@@ -55,6 +55,15 @@ def new_backfill(key: str, started: int, moments: list[int], schedule: Schedule,
         left_out=_left_out(periods, schedule),
         drop_other_dates=drop_other_dates,
     )
+
+
+def backfill_of_range(
+    key: str, started: int, moments: list[int], passed_over: set[int], schedule: Schedule, *, drop_other_dates: bool
+) -> Backfill:
+    """Return a refreshing backfill whose whole range is known, and which of its dates it passes over."""
+    loaded = [moment for moment in moments if moment not in passed_over]
+    backfill = new_backfill(key, started, loaded, schedule, drop_other_dates=drop_other_dates)
+    return replace(backfill, passed_over=schedule.periods_of(passed_over))
 
 
 def join_backfill(

@@ -23,6 +23,7 @@ class RunParameters(Selection, frozen=True, kw_only=True):
 
 
 NAMES = RunParameters.__struct_fields__
+_PREFIX = "sqlx_"
 
 
 class Selectable(Protocol):
@@ -35,10 +36,20 @@ class Selectable(Protocol):
     def run_vars(self) -> VarRules: ...
 
 
-def read_parameters(values: Mapping[str, Any]) -> RunParameters:
+def prefixed(name: str) -> str:
+    """Return a parameter's key in a DAG that has a param of its own with that name."""
+    return _PREFIX + name
+
+
+def parameter_keys(declared: Collection[str]) -> dict[str, str]:
+    """Return the key of each parameter in the conf of a DAG that has these params."""
+    return {name: prefixed(name) if prefixed(name) in declared else name for name in NAMES}
+
+
+def read_parameters(values: Mapping[str, Any], declared: Collection[str] = ()) -> RunParameters:
     """Return the parameters among a run's values. Raise SqlxError if one has the wrong type."""
     # An emptied field of the form arrives as null.
-    given = {name: values[name] for name in NAMES if values.get(name) is not None}
+    given = {name: values[key] for name, key in parameter_keys(declared).items() if values.get(key) is not None}
     try:
         return msgspec.convert(given, RunParameters)
     except msgspec.ValidationError as error:
@@ -50,12 +61,13 @@ def refuse_unknown_parameters(conf: Mapping[str, Any], declared: Collection[str]
 
     Where the DAG has the author's own tasks, the conf may be theirs, so only a near miss counts.
     """
+    known = parameter_keys(declared).values()
     for key in conf:
         added_by_a_tool = key.startswith(("_", "airflow/")) or key == "openlineage"
         if key in declared or key in NAMES or added_by_a_tool:
             continue
-        if (suggestion := did_you_mean(key, NAMES)) or not shared_dag:
-            hint = suggestion or f" There are: {', '.join(NAMES)}."
+        if (suggestion := did_you_mean(key, known)) or not shared_dag:
+            hint = suggestion or f" There are: {', '.join(known)}."
             raise SqlxError(f"There is no run parameter {key!r}.{hint}")
 
 

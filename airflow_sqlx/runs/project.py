@@ -1,6 +1,7 @@
 """Loads a project: its folder and options, compiled for parsing or for a run."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -9,13 +10,16 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from airflow_sqlx.compiler.api import compile_project
+from airflow_sqlx.compiler.diagnostics import CompileError
 from airflow_sqlx.config.airflow_yaml import DagEntry
 from airflow_sqlx.config.dag_options import ReplaceBy
 from airflow_sqlx.config.provider_settings import Settings
-from airflow_sqlx.config.variables import parse_time_vars
-from airflow_sqlx.graph.model import Action, Graph, Table
+from airflow_sqlx.config.variables import FIXED_DATE, PLACEHOLDER, parse_time_vars, placeholder_vars
+from airflow_sqlx.errors import did_you_mean
+from airflow_sqlx.graph.model import Action, Diagnostic, Graph, Table
 from airflow_sqlx.graph.outline import Outline, actions_by_id, outline_of, restrict, with_assertion_policy
 from airflow_sqlx.graph.selection import Scope, SelectionError, select
+from airflow_sqlx.runs.sharded_names import with_ids_of
 
 Render = Callable[[dict[str, str]], dict[str, str]]
 
@@ -54,6 +58,20 @@ class CompiledProject:
                 raise self._entry.error("reloads", f"{name!r} is no incremental table that appends.")
             reloads |= dict.fromkeys(appends, setting)
         return reloads
+
+    def warnings(self, given_vars: Iterable[str] = ()) -> list[Diagnostic]:
+        """Return the compiler's warnings, and one for each var that is read and not set, or set and not read."""
+        graph, options = self.graph, self._entry.options
+        warnings = list(graph.warnings)
+        for name, place in graph.vars_missing.items():
+            if name not in options.run_vars:
+                message = f"The var {name!r} is not defined.{did_you_mean(name, graph.settings.vars)}"
+                warnings.append(Diagnostic(file=place.file, line=place.line, message=message))
+        for name in dict.fromkeys((*options.vars, *given_vars)):
+            if name not in graph.vars_read:
+                message = f"nothing in the project reads this var.{did_you_mean(name, graph.vars_read)}"
+                warnings.append(self._entry.diagnostic(f"vars.{name}", message))
+        return warnings
 
     def check_options(self) -> None:
         """Raise CompileError for an option that names an action wrongly."""
@@ -106,7 +124,26 @@ class Project:
     def parsed(self) -> CompiledProject:
         # Whole days, so that a project which reads the clock is not compiled and stored again at every parse.
         today = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
-        return self.compile(self._parse_time_vars, today, self._parse_seconds)
+        try:
+            compiled = self.compile(self._parse_time_vars, today, self._parse_seconds)
+        except CompileError as error:
+            raise self.with_placeholder_notes(error) from None
+        graph = compiled.graph
+        if graph.reads_clock and any(f"{today:%y}" in action.target.name for action in graph.actions):
+            # A table that is named by the clock would get a new task every day.
+            with suppress(CompileError):
+                fixed = self.compile(self._parse_time_vars, FIXED_DATE, self._parse_seconds)
+                return CompiledProject(with_ids_of(graph, fixed.graph), self.entry)
+        return compiled
+
+    def with_placeholder_notes(self, error: CompileError, given: Collection[str] = ()) -> CompileError:
+        """Return the errors of a compilation without a run, with a note on each var that only had a placeholder."""
+        note = (
+            f"its template needs a run, so until then it has the placeholder {PLACEHOLDER!r}. If that causes the "
+            "errors above, give it a sample value under `vars` in the project's settings file."
+        )
+        names = [name for name in placeholder_vars(self.options.vars, self.directory) if name not in given]
+        return CompileError([*error.errors, *(self.entry.diagnostic(f"vars.{name}", note) for name in names)])
 
     @property
     def varying_vars(self) -> set[str]:
@@ -123,7 +160,7 @@ class Project:
         parsed = self.parsed.graph
         if variables in (self._parse_time_vars, parsed.settings.vars) and not parsed.reads_clock:
             return self.parsed
-        return self.compile(variables, clock)
+        return CompiledProject(with_ids_of(self.compile(variables, clock).graph, parsed), self.entry)
 
     def compile(
         self, variables: dict[str, str], clock: datetime | None, seconds: float | None = None

@@ -21,6 +21,7 @@ from airflow_sqlx.planning.script import parts_of
 from airflow_sqlx.runs.dated_actions import DatedActions, written_by
 from airflow_sqlx.runs.project import CompiledProject, Project
 from airflow_sqlx.runs.run_date import date_vars
+from airflow_sqlx.runs.sharded_names import is_other_shard
 
 # Format 1 is the bare steps.
 FORMAT = 2
@@ -225,7 +226,7 @@ def refuse_other_structure(parsed: Outline, compiled: Outline) -> None:
     for action_id, before in parsed.items():
         if (after := compiled.get(action_id)) is None:
             errors.append(f"{action_id} would be gone")
-        elif after.target != before.target:
+        elif after.target != before.target and not is_other_shard(after.target, before.target):
             errors.append(f"{action_id} would write to {after.target}, not {before.target}")
         elif (after.kind, after.protected) != (before.kind, before.protected):
             errors.append(f"{action_id} would change its type or its protection")

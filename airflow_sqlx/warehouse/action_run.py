@@ -159,7 +159,8 @@ class ActionRun:
         unfinished_build = last.error is not None and plan.mode is not Mode.INCREMENTAL
         if self._may_load_again and not unfinished_build and not job_labels.is_format_1(last):
             return not (job_labels.was_before_clear(last, self._load) or self._edited(last))
-        return not self._ledger.has_success_marker(last)
+        # Airflow 2 has the marker sent just before it records the success, so a retry may still follow one.
+        return job_labels.was_since_last_clear(last, self._load) or not self._ledger.has_success_marker(last)
 
     def _undone(self, job: Job) -> bool:
         """Return whether the table has been dropped or rebuilt since the job's script ended."""

@@ -95,6 +95,11 @@ def was_before_clear(job: Job, load: Load) -> bool:
     return job.configuration.labels.get("sqlx_clearing", load.clearing) != load.clearing
 
 
+def was_since_last_clear(job: Job, load: Load) -> bool:
+    """Return whether the job's label shows that its task has not been cleared since."""
+    return job.configuration.labels.get("sqlx_clearing") == load.clearing != ""
+
+
 def was_for_other_query(job: Job, query: str) -> bool:
     """Return whether the job's label shows that the user's query has been edited since."""
     return job.configuration.labels.get("sqlx_query", digest(query)) != digest(query)

@@ -12,21 +12,25 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.airflow_home import airflow_environment
+from tests.support.airflow_home import IS_AIRFLOW_2, airflow_environment
 
 # Airflow reads its settings when it is first imported, which is before any fixture runs.
 HOME = Path(tempfile.mkdtemp(prefix="airflow-"))
 atexit.register(shutil.rmtree, HOME, ignore_errors=True)
 os.environ |= {key: value for key, value in airflow_environment(HOME, "").items() if key.startswith("AIRFLOW")}
 
+# Release 0.1.0 did not run on Airflow 2.
+collect_ignore = ["test_stored.py"] if IS_AIRFLOW_2 else []
+
 
 @pytest.fixture(scope="session")
 def _database():
     subprocess.run([sys.executable, "-m", "airflow", "db", "migrate"], check=True, capture_output=True)
-    from airflow.sdk.execution_time import supervisor
+    if not IS_AIRFLOW_2:
+        from airflow.sdk.execution_time import supervisor
 
-    # Airflow 3.2 would build its API again for each task, which takes seconds.
-    supervisor.in_process_api_server = functools.cache(supervisor.in_process_api_server)
+        # Airflow 3.2 would build its API again for each task, which takes seconds.
+        supervisor.in_process_api_server = functools.cache(supervisor.in_process_api_server)
     yield
     # As it exits, Airflow logs to a stream that pytest has closed by then.
     logging.raiseExceptions = False

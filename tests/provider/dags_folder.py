@@ -1,23 +1,49 @@
 """Drives the Airflow that runs inside the test process."""
 
+import shutil
 import textwrap
 
-from airflow.dag_processing.dagbag import DagBag
 from airflow.models import TaskInstance
 from airflow.models.renderedtifields import RenderedTaskInstanceFields
-from airflow.models.xcom import XComModel
 from airflow.utils.session import create_session
 from sqlalchemy import select
 
-from tests.support.airflow_home import LOADER
-from tests.support.projects import write_project
+from tests.support.airflow_home import IMPORTS, IS_AIRFLOW_2, LOADER
+from tests.support.projects import CASES, write_project
 
-PREAMBLE = """\
+if IS_AIRFLOW_2:
+    from airflow.models import DagBag
+    from airflow.models.xcom import XCom as XComModel
+else:
+    from airflow.dag_processing.dagbag import DagBag
+    from airflow.models.xcom import XComModel
+
+PREAMBLE = f"""\
 from pathlib import Path
-from airflow.sdk import DAG, task
+{IMPORTS}
 from airflow_sqlx import SqlxDag, SqlxTaskGroup
 HERE = Path(__file__).parent
 """
+
+
+def dag_bag(path):
+    return DagBag(path) if IS_AIRFLOW_2 else DagBag(path, bundle_path=path)
+
+
+def run_dag(dag, conf=None, **options):
+    if IS_AIRFLOW_2:
+        # Without this, it would know none of the DAG's datasets.
+        dag.sync_to_db()
+        return FinishedRun(dag.test(run_conf=conf, execution_date=options.get("logical_date")))
+    return FinishedRun(dag.test(run_conf=conf, **options))
+
+
+def serialized(dag):
+    from airflow.serialization import serialized_objects
+
+    if IS_AIRFLOW_2:
+        return serialized_objects.SerializedDAG.to_dict(dag)
+    return serialized_objects.LazyDeserializedDAG.from_dag(dag).data
 
 
 class DagsFolder:
@@ -32,11 +58,18 @@ class DagsFolder:
         files = {name if name.startswith(outside) else f"definitions/{name}": text for name, text in files.items()}
         return write_project(self.path / (folder or self.name), files, self.name)
 
+    def copy_case(self, case):
+        """Copy a project of tests/cases/airflow, under the test's own DAG id and dataset."""
+        folder = shutil.copytree(CASES / "airflow" / case, self.path / self.name)
+        for path in folder.rglob("*.yaml"):
+            path.write_text(path.read_text().replace(case.replace("-", "_"), self.name))
+        return folder
+
     def parse(self, source=None):
         """Parse the loader, or a DAG file in which PROJECT is the project's folder and NAME its name."""
         preamble = f"{PREAMBLE}NAME = {self.name!r}\nPROJECT = HERE / NAME\n"
         (self.path / "dags.py").write_text(preamble + textwrap.dedent(source) if source else LOADER)
-        return DagBag(self.path, bundle_path=self.path)
+        return dag_bag(self.path)
 
     def dag(self, files=None, source=None):
         if files is not None:
@@ -50,7 +83,7 @@ class DagsFolder:
         """Parse afresh, as a worker would, and run the DAG."""
         if not (self.path / "dags.py").exists():
             self.dag()
-        return FinishedRun(DagBag(self.path, bundle_path=self.path).dags[self.name].test(run_conf=conf, **options))
+        return run_dag(dag_bag(self.path).dags[self.name], conf, **options)
 
 
 class FinishedRun:

@@ -10,10 +10,11 @@ import pytest
 from airflow.configuration import conf
 from airflow.plugins_manager import get_plugin_info
 from airflow.providers_manager import ProvidersManager
-from airflow.sdk import DAG, Asset
-from airflow.serialization.serialized_objects import LazyDeserializedDAG
 
+from airflow_sqlx.provider.compat.sdk import DAG, Asset
 from airflow_sqlx.provider.compat.serialized_dag import manifests_in
+from tests.provider.dags_folder import serialized
+from tests.support.airflow_home import IS_AIRFLOW_2
 
 SHOP = {
     "sources/raw.sqlx": 'config { type: "declaration", schema: "landing" }',
@@ -32,8 +33,17 @@ def edges(dag):
     return {(task.task_id, other) for task in dag.tasks for other in task.downstream_task_ids}
 
 
+def schedule_of(dag):
+    if not IS_AIRFLOW_2:
+        return dag.schedule
+    return (
+        list(dag.timetable.dataset_condition.objects) if dag.schedule_interval == "Dataset" else dag.schedule_interval
+    )
+
+
 def groups(dag):
-    return {task.task_id: task.task_group.group_display_name for task in dag.tasks if not task.task_group.is_root}
+    label = "tooltip" if IS_AIRFLOW_2 else "group_display_name"
+    return {task.task_id: getattr(task.task_group, label) for task in dag.tasks if not task.task_group.is_root}
 
 
 def test_airflow_knows_the_provider_and_its_settings():
@@ -91,7 +101,7 @@ def test_folders_that_depend_on_each_other_make_no_cycle(folder):
     dag = folder.dag(files)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        DAG.check_cycle(dag)
+        dag.topological_sort() if IS_AIRFLOW_2 else DAG.check_cycle(dag)
     assert groups(dag)["ds.e"] == "last"
     assert "ds.b" not in groups(dag)
 
@@ -134,7 +144,7 @@ def test_airflow_yaml_sets_dag_and_task_arguments(folder):
           - {actions: [grant], execution_timeout: 60, retries: 0}
     """
     dag = folder.dag(SHOP | {"airflow.yaml": settings})
-    assert (dag.schedule, dag.timezone.name, dag.tags) == ("0 6 * * *", "Europe/Paris", {"shop", "sqlx"})
+    assert (schedule_of(dag), dag.timezone.name, set(dag.tags)) == ("0 6 * * *", "Europe/Paris", {"shop", "sqlx"})
     assert (dag.start_date, dag.max_active_runs) == (datetime(2025, 12, 31, 23, tzinfo=UTC), 1)
     tasks = {task.task_id: (task.retries, task.pool, task.execution_timeout) for task in dag.tasks}
     assert tasks["ds.totals"] == (2, "default_pool", None)
@@ -148,7 +158,7 @@ def test_arguments_override_airflow_yaml(folder):
                               default_args={"retries": 5}, params={"dry_run": True, "mine": 1})"""
     dag = folder.dag(files, source)
     task = dag.action_task("totals")
-    assert (dag.schedule, task.retries, task.owner) == (None, 5, "data")
+    assert (schedule_of(dag), task.retries, task.owner) == (None, 5, "data")
     assert task.outlets[0].uri == "bigquery://proj/ds_b/totals"
     assert (dag.params["dry_run"], dag.params["mine"]) == (True, 1)
     assert CHECK not in dag.task_ids
@@ -169,7 +179,7 @@ def test_one_project_can_give_several_dags(folder):
         ("finish", "done"),
     }
     assert edges(dags["daily"]) == {("plan", "ds.totals"), ("ds.totals", "finish"), ("finish", "done")}
-    assert dags["daily"].schedule == [Asset("bigquery://proj/ds/orders")]
+    assert schedule_of(dags["daily"]) == [Asset("bigquery://proj/ds/orders")]
 
 
 @pytest.mark.parametrize(
@@ -192,7 +202,7 @@ def test_the_serialized_dag_is_stable_and_carries_the_outline(folder):
     files = SHOP | {
         "now.js": 'publish("now", {description: `${new Date().getTime()}`}).query(`select ${Math.random()}`)'
     }
-    first, second = (LazyDeserializedDAG.from_dag(folder.dag(files)).data for _ in range(2))
+    first, second = (serialized(folder.dag(files)) for _ in range(2))
     assert json.dumps(first, sort_keys=True, default=str) == json.dumps(second, sort_keys=True, default=str)
     (manifest,) = manifests_in(first)
     assert manifest.outline["ds.history"].protected
@@ -229,3 +239,10 @@ def test_both_classes_name_and_describe_every_option():
         for option in ProjectOptions.__struct_fields__:
             assert option in signature(public.__init__).parameters
             assert f":param {option}: " in public.__doc__
+
+
+@pytest.mark.parametrize("source", [None, BY_HAND, "with DAG(NAME) as dag: SqlxTaskGroup('g', project_dir=PROJECT)"])
+def test_the_setting_env_chooses_the_environment(folder, monkeypatch, source):
+    monkeypatch.setenv("AIRFLOW__SQLX__ENV", "dev")
+    dag = folder.dag(SHOP | {"airflow.yaml": "environments: {dev: {dataset_suffix: dev}}"}, source)
+    assert {asset.uri.split("/")[3] for task in dag.tasks for asset in task.outlets} == {"ds_dev"}

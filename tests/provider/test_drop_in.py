@@ -8,7 +8,8 @@ from airflow_sqlx.compiler.api import compile_project
 GOOD = {"a.sqlx": 'config { type: "table" } select 1 as id', "b.sqlx": 'select * from ${ref("a")}'}
 
 
-def test_every_project_is_found_but_for_those_ignored(folder):
+def test_every_project_is_found_but_for_those_ignored(folder, monkeypatch):
+    monkeypatch.setenv("AIRFLOW__CORE__DAG_IGNORE_FILE_SYNTAX", "glob")
     kept = ["shop", "team/crm", "shop/examples/small", "café 2"]
     for name in [*kept, "old/shop", "team/draft_1", "shop/node_modules/package", ".git/x"]:
         folder.project(GOOD, name)
@@ -31,6 +32,10 @@ def test_every_project_is_found_but_for_those_ignored(folder):
         ({"airflow.yaml": "\nselect: {tags: [none]}"}, "airflow.yaml:2: select: "),
         ({"airflow.yaml": "\ntask_args: [{actions: [z], retries: 1}]"}, "airflow.yaml:2: task_args: "),
         ({"airflow.yaml": "\nreloads: {z: append}"}, "airflow.yaml:2: reloads: "),
+        ({"airflow.yaml": "\ndataset_suffix: '{{ var.value.env }}'"}, "airflow.yaml:2: dataset_suffix: "),
+        ({"airflow.yaml": f"dag_display_name: {'x' * 2001}"}, "longer than 2000"),
+        ({"airflow.yaml": 'description: "a\\0b"'}, "NUL"),
+        ({"airflow.yaml": "owner_links: {me: nowhere}"}, "Airflow refuses"),
         ({"airflow.yaml": "dag_id: good"}, "ask for the same dag_id"),
     ],
 )
@@ -97,11 +102,13 @@ def test_the_importer_gives_each_project_its_own_import_error(folder, monkeypatc
     )
     importers.reset_importer_registry()
     folder.project(GOOD, "team/good")
-    folder.project({"b.sqlx": GOOD["b.sqlx"]}, "broken")
+    folder.project({"b.sqlx": GOOD["b.sqlx"], "airflow.yaml": "schedule: '@hourly'"}, "broken")
     try:
         bag = DagBag(folder.path, bundle_path=folder.path)
         alone = DagBag(folder.path / "team/good/workflow_settings.yaml", bundle_path=folder.path)
     finally:
         importers.reset_importer_registry()
-    assert list(bag.dags) == list(alone.dags) == ["team.good"]
+    assert (set(bag.dags), list(alone.dags)) == ({"team.good", "broken__errors"}, ["team.good"])
+    assert bag.dags["broken__errors"].schedule == "@hourly"
+    assert list(bag.import_errors) == ["broken/workflow_settings.yaml"]
     assert bag.import_errors["broken/workflow_settings.yaml"].startswith("definitions/b.sqlx:1: ")

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from airflow_sqlx.cli.main import main
+from tests.support.airflow_home import IMPORTS, IS_AIRFLOW_2
 from tests.support.projects import CASES
 from tests.support.proxy import Proxy
 from tests.support.warehouse import rows
@@ -21,7 +22,7 @@ def copy_in(airflow, dataset):
             text = path.read_text().replace("proj.raw.", f"proj.{dataset}.")
             for name in (case, case.replace("-", "_"), "two_groups", "regions"):
                 text = text.replace(name, dataset)
-            path.write_text(text)
+            path.write_text(text.replace("from airflow.sdk import DAG", IMPORTS))
         return folder
 
     return copy
@@ -32,6 +33,7 @@ def column(bigquery, dataset):
     return lambda name, field: sorted(str(row[0]) for row in rows(bigquery, f"select {field} from {dataset}.{name}"))
 
 
+@pytest.mark.skipif(IS_AIRFLOW_2, reason="every run has a logical date")
 def test_two_triggers(airflow, copy_in, column):
     copy_in("two-triggers")
     for hour in (9, 10):

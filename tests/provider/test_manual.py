@@ -9,23 +9,24 @@ import pytest
 from airflow_sqlx.config.dag_options import AirflowYaml
 from airflow_sqlx.config.provider_settings import Settings
 from airflow_sqlx.runs.parameters import NAMES
-from tests.provider.dags_folder import DagBag, FinishedRun
+from tests.provider.dags_folder import dag_bag, run_dag
+from tests.support.airflow_home import IMPORTS
 from tests.support.manual import EXAMPLES, ROOT, examples
 from tests.support.warehouse import connect, rows
 
-DAG_FILES = [block for block in examples("python") if "from airflow_sqlx import" in block]
+DAG_FILES = [block for block in examples("python") if "from airflow_sqlx import" in block and "def test_" not in block]
 
 
 def parse(folder, dag_file, settings=None):
     shop = shutil.copytree(EXAMPLES / "shop", folder.path / "shop")
     if settings:
         (shop / "airflow.yaml").write_text(settings)
-    (folder.path / "dags.py").write_text(dag_file)
-    bag = DagBag(folder.path, bundle_path=folder.path)
+    (folder.path / "dags.py").write_text(dag_file.replace("from airflow.sdk import DAG, task", IMPORTS))
+    bag = dag_bag(folder.path)
     assert not bag.import_errors
     assert bag.dags
     for dag in bag.dags.values():
-        assert len(dag.tasks) > 2, dag.doc_md
+        assert not dag.dag_id.endswith("__errors"), dag.doc_md
     return bag.dags
 
 
@@ -42,7 +43,7 @@ def test_an_airflow_yaml_loads(folder, settings):
 
 def test_the_larger_dag_runs_with_the_example_parameters(airflow, warehouse_url, dataset):
     dags = parse(airflow, DAG_FILES[-1], f"name_prefix: {dataset}\nassertions: skip")
-    run = FinishedRun(dags["nightly"].test(run_conf=json.loads(examples("json", "runs.md")[0])))
+    run = run_dag(dags["nightly"], json.loads(examples("json", "runs.md")[0]))
     assert run.state == "success"
     assert {"announce", "customers", "export_orders"} < run.with_state("success")
     assert rows(connect(warehouse_url, "demo-shop"), f"select count(*) from shop.{dataset}_customers") != [(0,)]

@@ -7,15 +7,9 @@ import sys
 from uuid import uuid4
 
 import pytest
-from airflow.api_fastapi.app import create_auth_manager, get_auth_manager
-from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
-from airflow.api_fastapi.auth.managers.simple.user import SimpleAuthManagerUser
-from airflow.dag_processing.bundles.manager import DagBundlesManager
-from airflow.dag_processing.dagbag import sync_bag_to_db
-from airflow.sdk.bases.xcom import BaseXCom
-from fastapi.testclient import TestClient
 
-from airflow_sqlx.provider.plugin import SqlxPlugin
+from tests.provider.page_client import Client
+from tests.support.airflow_home import IS_AIRFLOW_2
 
 PROJECT = {
     "a.sqlx": 'config { type: "incremental", description: "a *b* <i>", assertions: {nonNull: ["n"]} } select 1 as n',
@@ -29,23 +23,18 @@ ROUTES = ["GET catalogue", "POST preview", "POST lineage", "GET runs", "GET repo
 class Page:
     def __init__(self, folder):
         self.folder = folder
-        self.http = TestClient(SqlxPlugin.fastapi_apps[0]["app"])
-        create_auth_manager()
-        self.log_in("admin")
-
-    def log_in(self, role):
-        self.http.cookies["_token"] = get_auth_manager().generate_jwt(SimpleAuthManagerUser(username=role, role=role))
+        self.http = Client()
+        self.http.log_in("admin")
 
     def store(self, files=None, source=None):
         """Leave the DAG in Airflow's database, as the DAG processor does."""
         if files:
             self.folder.project(files)
-        DagBundlesManager().sync_bundles_to_db()
-        sync_bag_to_db(self.folder.parse(source), "dags-folder", None)
+        self.http.store(self.folder.parse(source))
 
     def request(self, route, body=None, dag_id=None, **query):
         method, name = route.split()
-        return self.http.request(method, f"/dags/{dag_id or self.folder.name}/{name}", json=body or {}, params=query)
+        return self.http.request(method, f"/dags/{dag_id or self.folder.name}/{name}", body or {}, query)
 
     def read(self, route, body=None, **query):
         """The answer, with the dataset taken off every name."""
@@ -108,7 +97,7 @@ def test_what_plan_would_refuse_is_refused(page):
 def test_two_projects_in_one_dag_with_its_own_defaults(page):
     page.folder.project({"z.sqlx": 'config { type: "incremental" } select 1 as n'}, "second")
     source = """
-        with DAG(NAME, params={"full_refresh": True, "exclude": ["a"]}):
+        with DAG(NAME, schedule=None, params={"sqlx_full_refresh": True, "sqlx_exclude": ["a"], "actions": "x"}):
             SqlxTaskGroup("one", project_dir=PROJECT) >> SqlxTaskGroup("two", project_dir=HERE / "second")
             task(lambda: None, task_id="export")()
     """
@@ -116,8 +105,9 @@ def test_two_projects_in_one_dag_with_its_own_defaults(page):
     catalogue = page.read("GET catalogue")
     assert catalogue["has_other_tasks"]
     assert [catalogue["defaults"][name] for name in ("full_refresh", "exclude", "vars")] == [True, ["a"], {}]
-    steps = page.read("POST preview", {"actions": ["a", "c", "z"]})["steps"]
-    assert steps == {"one.c": ["replace", "chosen"], "two.z": ["rebuild", "chosen"]}
+    preview = page.read("POST preview", {"actions": ["a", "c", "z"], "dry_run": False})
+    assert preview["conf"] == {"sqlx_actions": ["a", "c", "z"], "dry_run": False}
+    assert preview["steps"] == {"one.c": ["replace", "chosen"], "two.z": ["rebuild", "chosen"]}
 
     drawing = page.read("POST lineage")
     names, layout = drawing["task_ids"], drawing["layout"]
@@ -148,24 +138,25 @@ def test_other_dags_and_broken_projects_say_what_they_are(page, dataset):
 def test_every_route_needs_a_login_and_the_permission_for_that_dag(page, dataset, monkeypatch):
     page.store(PROJECT)
     assert page.read("GET catalogue")["may_trigger"]
-    page.log_in("viewer")
+    page.http.log_in("viewer")
     assert not page.read("GET catalogue")["may_trigger"]
 
     def refused_without(*entities):
         def is_authorized(*, details, access_entity, **_):
-            return not (details.id == dataset and access_entity in entities)
+            return not (details.id == dataset and access_entity.name in entities)
 
-        monkeypatch.setattr(get_auth_manager(), "is_authorized_dag", is_authorized)
+        monkeypatch.setattr(page.http.auth_manager, "is_authorized_dag", is_authorized)
         return [route for route, status in page.statuses().items() if status == 403]
 
     assert refused_without() == []
-    assert refused_without(DagAccessEntity.TASK) == ROUTES[:3]
-    for entity in (DagAccessEntity.XCOM, DagAccessEntity.TASK_INSTANCE, DagAccessEntity.RUN):
+    assert refused_without("TASK") == ROUTES[:3]
+    for entity in ("XCOM", "TASK_INSTANCE", "RUN"):
         assert refused_without(entity) == ROUTES[3:]
 
-    assert [page.http.get(path).status_code for path in ("/", "/main.js", "/app.py")] == [200, 200, 404]
-    page.http.cookies.clear()
-    assert {*page.statuses().values(), page.http.get("/").status_code} == {401}
+    assert [page.http.request("GET", path).status_code for path in ("/", "/airflow.js", "/web.py")] == [200, 200, 404]
+    page.http.log_in(None)
+    assert set(page.statuses().values()) == {401}
+    assert page.http.request("GET", "/").status_code == (302 if IS_AIRFLOW_2 else 401)
 
 
 def test_the_report_of_a_run_whose_actions_have_since_left_the_dag(page, dataset):
@@ -194,21 +185,32 @@ def test_the_report_marks_only_a_rebuilt_incremental_table_as_having_lost_rows(p
 
 
 def test_reports_in_a_custom_xcom_backend(page, dataset, monkeypatch):
+    from airflow_sqlx.provider.compat import xcom_store
+
     elsewhere = {}
 
     def put(value, **_):
         reference = f"store://{uuid4()}"
         # The local warehouse bills nothing.
         elsewhere[reference] = value | {"bytes_billed": 10} if isinstance(value, dict) else value
-        return reference
+        return json.dumps(reference).encode() if IS_AIRFLOW_2 else reference
 
-    monkeypatch.setattr(BaseXCom, "serialize_value", staticmethod(put))
-    monkeypatch.setattr(BaseXCom, "deserialize_value", staticmethod(lambda stored: elsewhere[stored.value]))
+    def get(stored):
+        return elsewhere[json.loads(stored.value) if IS_AIRFLOW_2 else stored.value]
+
+    backend = xcom_store.XCom
+    if IS_AIRFLOW_2:
+        # There a backend is a subclass of the model, which must go on converting bytes.
+        backend = type("Backend", (backend,), {})
+        for module in (xcom_store, sys.modules["airflow.models.taskinstance"]):
+            monkeypatch.setattr(module, "XCom", backend)
+    monkeypatch.setattr(backend, "serialize_value", staticmethod(put))
+    monkeypatch.setattr(backend, "deserialize_value", staticmethod(get))
     page.folder.project({"a.sqlx": "select 1 as one", "b.sqlx": "select 2"})
     run_id = page.folder.run().run_id
 
     with monkeypatch.context() as outage:
-        outage.setattr(BaseXCom, "deserialize_value", staticmethod(lambda stored: {}[stored.value]))
+        outage.setattr(backend, "deserialize_value", staticmethod(lambda stored: {}[stored.value]))
         assert [row["report"]["unreadable"] for row in page.read("GET report", run_id=run_id)["rows"]] == [True, True]
     assert page.read("GET report", run_id=run_id)["bytes_billed"] == 20
     assert "select 1 as one" in page.read("GET details", run_id=run_id, task_id=f"{dataset}.a")["sql"]
@@ -217,9 +219,9 @@ def test_reports_in_a_custom_xcom_backend(page, dataset, monkeypatch):
 def test_loading_the_plugin_loads_nothing_of_the_page():
     script = """
 import sys
-from airflow.providers.common.compat.sdk import AirflowPlugin, hookimpl
+import airflow.plugins_manager
 before = set(sys.modules)
-import airflow_sqlx.provider.plugin
+import airflow_sqlx.provider.compat.plugin
 print([name for name in set(sys.modules) - before if any(x in name for x in ("fastapi", "graphviz", "provider.ui"))])
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.endswith("[]\n")

@@ -5,11 +5,16 @@ import sys
 from datetime import UTC, datetime
 
 import pytest
-from airflow.models.asset import AssetEvent
 from airflow.utils.session import create_session
 from sqlalchemy import select
 
+from tests.support.airflow_home import IS_AIRFLOW_2
 from tests.support.warehouse import rows
+
+if IS_AIRFLOW_2:
+    from airflow.models.dataset import DatasetEvent as AssetEvent
+else:
+    from airflow.models.asset import AssetEvent
 
 
 def table(name, query, config='type: "table"'):
@@ -135,8 +140,10 @@ def test_vars_and_the_clock_are_the_run_s_and_sql_is_never_rendered(airflow, big
     due = datetime(2026, 3, 9, 8, tzinfo=UTC)
     airflow.run({"vars": {"note": "{{ ds }}"}}, logical_date=datetime(2026, 3, 1, tzinfo=UTC), run_after=due)
     select_all = f"select * from {dataset}.t"
-    assert rows(bigquery, select_all) == [("2026-02-28", "{{ ds }}", "2026-03-09T08:00:00.000Z", "{{ ds }} {% x")]
-    airflow.run(logical_date=None, run_after=due)
+    # Airflow 2 keeps no time at which a triggered run was due, and has no run without a logical date.
+    clock = "2026-03-01T00:00:00.000Z" if IS_AIRFLOW_2 else "2026-03-09T08:00:00.000Z"
+    assert rows(bigquery, select_all) == [("2026-02-28", "{{ ds }}", clock, "{{ ds }} {% x")]
+    airflow.run(logical_date=due if IS_AIRFLOW_2 else None, run_after=due)
     assert rows(bigquery, select_all)[0][:2] == ("2026-03-08", "none")
 
 

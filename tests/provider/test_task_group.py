@@ -65,3 +65,23 @@ def test_an_action_s_task_can_be_wired_to(folder, name):
     dag = folder.dag(FILES, source)
     assert dag.get_task("export").upstream_task_ids == {"shop.ds.b"}
     assert dag.get_task("shop.ds.b").retries == 3
+
+
+def test_the_host_keeps_its_own_params(airflow, bigquery, dataset):
+    source = """
+        with DAG(NAME, params={"tags": "team-a", "dry_run": True}) as dag:
+            @task
+            def own(params=None):
+                return [params["tags"], params["dry_run"]]
+
+            SqlxTaskGroup("one", project_dir=PROJECT) >> own()
+            SqlxTaskGroup("two", project_dir=PROJECT, name_prefix="two")
+    """
+    dag = airflow.dag(FILES, source)
+    assert {name for name in dag.params if name.startswith("sqlx_")} == {"sqlx_tags", "sqlx_dry_run"}
+    assert dag.params.get_param("tags").schema == {}
+
+    run = airflow.run({"tags": "team-b"})
+    assert (run.state, run.xcom("own", "return_value")) == ("success", ["team-b", True])
+    assert airflow.run({"sqlx_dry_run": True, "dry_run": False}).state == "success"
+    assert rows(bigquery, f"select n from {dataset}.a") == [(1,)]

@@ -8,7 +8,7 @@ from airflow.exceptions import AirflowRescheduleException
 
 from airflow_sqlx.config.provider_settings import Settings
 from airflow_sqlx.errors import SqlxError
-from airflow_sqlx.provider.compat.task_sdk import OtherRun
+from airflow_sqlx.provider.compat.task_view import OtherRun
 from airflow_sqlx.provider.operators import waiting
 
 
@@ -25,18 +25,18 @@ def hours_ago(hours):
         (None, 0, SqlxError),
     ],
 )
-def test_the_limit_is_for_one_run_however_long_the_queue_was(monkeypatch, plan_ahead, hours_at_work, outcome):
-    ahead = OtherRun("ahead", "backfill", hours_ago(200), hours_ago(19), 0, {})
-    monkeypatch.setattr(waiting, "list_runs", lambda *_: [ahead])
-    monkeypatch.setattr(waiting, "task_end_date", lambda *_: hours_ago(hours_at_work))
-    ti = SimpleNamespace(
-        dag_id="dag",
-        run_id="own",
-        get_dr_count=lambda **_: 2,
-        get_task_states=lambda **_: {"ahead": {"plan": plan_ahead, "finish": None}},
-        get_first_reschedule_date=lambda _: hours_ago(18),
+def test_the_limit_is_for_one_run_however_long_the_queue_was(plan_ahead, hours_at_work, outcome):
+    airflow = SimpleNamespace(
+        base_url=lambda: "",
+        backfill_command=lambda: None,
+        list_runs=lambda _: [OtherRun("ahead", "backfill", hours_ago(200), hours_ago(19), 0, {})],
+        task_end_date=lambda *_: hours_ago(hours_at_work),
+        count_runs=lambda *_, **__: 2,
+        task_states=lambda *_: {"ahead": {"plan": plan_ahead, "finish": None}},
+        first_reschedule_date=lambda: hours_ago(18),
     )
+    ti = SimpleNamespace(dag_id="dag", run_id="own")
     dag_run = SimpleNamespace(start_date=hours_ago(18), logical_date=hours_ago(100))
-    run = SimpleNamespace(ti=ti, dag_run=dag_run, run_type="backfill", context={})
+    run = SimpleNamespace(airflow=airflow, ti=ti, dag_run=dag_run, run_type="backfill")
     with pytest.raises(outcome, match="wait_timeout" if outcome is SqlxError else None):
         waiting.Turns(run, Settings(), plan_id="plan", finish_id="finish").wait_for_earlier_runs()

@@ -2,7 +2,16 @@
 
 import json
 import secrets
+from importlib.metadata import version
 
+AIRFLOW_VERSION = tuple(map(int, version("apache-airflow").split(".")[:2]))
+IS_AIRFLOW_2 = AIRFLOW_VERSION < (3,)
+# What a DAG file imports from Airflow.
+IMPORTS = (
+    "from airflow import DAG\nfrom airflow.decorators import task"
+    if IS_AIRFLOW_2
+    else "from airflow.sdk import DAG, task"
+)
 LOADER = "# airflow dag\nfrom airflow_sqlx import load_dags\n\nglobals().update(load_dags(__file__))\n"
 
 

@@ -46,7 +46,7 @@ def add_arguments(parser: Parser) -> None:
 def execute(args: Namespace) -> int:
     planned = plan_for(open_project(args, to_write=True), args, args.date or datetime.now(UTC))
     project, compiled = planned.project, planned.compiled
-    show_warnings(compiled)
+    show_warnings(compiled, args)
     chosen = choose(compiled, selection_from(args))
     with connect(args, project, compiled.graph.settings) as warehouse, ThreadPoolExecutor(args.jobs) as pool:
         entries = list(pool.map(partial(_plan, warehouse, planned, chosen), chosen.steps))

@@ -76,15 +76,15 @@ class _Command:
         self._now = datetime.now(UTC).replace(microsecond=0)
         self._stop = Stop(args.execution_timeout)
         self._stream = sys.stderr if args.json else sys.stdout
-        self._run_id: str = args.run_id or new_run_id(args.date or self._now)
         self._project = open_project(args, to_write=True)
-        self._range = dates_in_range(args, schedule_of(self._project))
+        self._run_id: str = args.run_id or new_run_id(args.date or self._now)
+        self._range = dates_in_range(args, self._project)
         self._results: list[Result] = []
         self._entries: list[dict[str, object]] = []
 
     def execute(self) -> int:
         first = self._plan_for(self._range[0] if self._range else self._args.date or self._now)
-        show_warnings(first.compiled)
+        show_warnings(first.compiled, self._args)
         choose(first.compiled, selection_from(self._args))
         with connect(self._args, self._project, first.compiled.graph.settings) as warehouse:
             if self._args.run_tests:

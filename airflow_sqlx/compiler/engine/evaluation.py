@@ -63,6 +63,10 @@ class Evaluation:
             self._reporter.report(failure)
         return report
 
+    def missing_vars(self, report: Report) -> dict[str, Place]:
+        """Return where the project first reads each var that has no value."""
+        return {name: self._tracer.origin(file, stack) for name, (file, stack) in report.vars_missing.items()}
+
     def _load(self, modules: ModuleFiles, clock_milliseconds: int) -> None:
         sandbox, sources = self._sandbox, self.sources
         request = {
@@ -77,8 +81,10 @@ class Evaluation:
         broken = self.names.broken_files
         broken.update(sources.broken)
         for file in self._files.definitions:
+            self._files.being_run = file
             if file not in broken and not self._load_definition(file):
                 broken.add(file)
+        self._files.being_run = ""
         # Scripts may have changed these in `dataform.projectConfig`.
         affixes = sandbox.exchange("affixes", None, dict[str, str])
         if any(getattr(self.names.settings, field) != value for field, value in affixes.items()):

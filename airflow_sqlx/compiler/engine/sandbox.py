@@ -1,6 +1,6 @@
 """Runs the JavaScript engine within its limits, and defines the messages between it and Python.
 
-The engine has no files, network, environment or calls into Python. It runs on the caller's thread.
+The engine has no files, network, environment or calls into Python. It runs on one thread throughout.
 """
 
 import re
@@ -95,6 +95,9 @@ class Report(Struct, rename="camel"):
     # The level, the file and the text.
     logs: list[tuple[str, str, str]]
     reads_clock: bool
+    vars_read: dict[str, bool]
+    # The file and the stack of the first reading of each var that has no value.
+    vars_missing: dict[str, tuple[str, str]]
     wanted: list[str]
     consulted: dict[str, bool]
 

@@ -35,6 +35,8 @@ class ProjectFiles:
         self._refused: dict[str, str] = {}
         # Paths beyond `sources` on which the result depends, and whether each was there.
         self.consulted: dict[str, bool] = {}
+        # For the message of a compilation that is given up.
+        self.being_run = ""
 
     @cached_property
     def listing(self) -> list[str]:

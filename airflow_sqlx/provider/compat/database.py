@@ -1,10 +1,12 @@
-"""Reads DAGs, runs and task instances from Airflow's metadata database. Workers have no access to it."""
+"""Reads DAGs, runs and task instances from Airflow's metadata database, for the page."""
 
 from typing import Any, NamedTuple
 
 from airflow.models import DagModel, DagRun, TaskInstance
 from airflow.utils.session import create_session
 from sqlalchemy import select
+
+from airflow_sqlx.provider.compat.version import IS_AIRFLOW_2
 
 
 class DagStatus(NamedTuple):
@@ -36,7 +38,9 @@ class TaskRow(NamedTuple):
 
 def read_dag_status(dag_id: str) -> DagStatus:
     """Return whether a DAG is paused or stale. The DAG must exist."""
-    query = select(DagModel.is_paused, DagModel.is_stale).filter_by(dag_id=dag_id)
+    model: Any = DagModel
+    stale = ~model.is_active | model.has_import_errors if IS_AIRFLOW_2 else model.is_stale
+    query = select(DagModel.is_paused, stale).filter_by(dag_id=dag_id)
     with create_session() as session:
         return DagStatus(*session.execute(query).one())
 

@@ -2,10 +2,16 @@
 
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from airflow.providers.common.compat.sdk import conf
-from airflow.sdk._shared.module_loading.file_discovery import _GlobIgnoreRule, _RegexpIgnoreRule
+from airflow_sqlx.provider.compat.sdk import conf
+from airflow_sqlx.provider.compat.version import IS_AIRFLOW_2, private_names
+
+with private_names():
+    if TYPE_CHECKING or not IS_AIRFLOW_2:
+        from airflow.sdk._shared.module_loading.file_discovery import _GlobIgnoreRule, _RegexpIgnoreRule
+    else:
+        from airflow.utils.file import _GlobIgnoreRule, _RegexpIgnoreRule
 
 
 class IgnoreRules(NamedTuple):

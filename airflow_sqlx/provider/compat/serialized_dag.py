@@ -7,7 +7,9 @@ import msgspec
 from airflow.models.serialized_dag import SerializedDagModel
 from airflow.serialization.serialized_objects import BaseSerialization
 from airflow.utils.session import create_session
+from sqlalchemy import select
 
+from airflow_sqlx.provider.compat.version import IS_AIRFLOW_2
 from airflow_sqlx.provider.dags.manifest import PLAN_TASK_TYPE, Manifest
 
 
@@ -24,7 +26,7 @@ class DagContents(NamedTuple):
 
 def read_latest_hash(dag_id: str) -> str | None:
     """Return the hash of a DAG's latest version without loading its JSON, or None if there is no such DAG."""
-    query = SerializedDagModel.latest_item_select_object(dag_id).with_only_columns(SerializedDagModel.dag_hash)
+    query = _latest(dag_id).with_only_columns(SerializedDagModel.dag_hash)
     with create_session() as session:
         dag_hash: str | None = session.scalar(query)
     return dag_hash
@@ -33,7 +35,7 @@ def read_latest_hash(dag_id: str) -> str | None:
 def read_latest_contents(dag_id: str, param_names: Collection[str]) -> DagContents:
     """Return the contents of a DAG's latest version, with the defaults of the named params. The DAG must exist."""
     with create_session() as session:
-        data = session.scalars(SerializedDagModel.latest_item_select_object(dag_id)).one().data
+        data = session.scalars(_latest(dag_id)).one().data
     dag = data["dag"]
     params = {name: param for name, param in dag.get("params", ()) if name in param_names}
     return DagContents(
@@ -45,10 +47,16 @@ def read_latest_contents(dag_id: str, param_names: Collection[str]) -> DagConten
     )
 
 
+def _latest(dag_id: str) -> Any:
+    # Airflow 2 keeps only one version.
+    if IS_AIRFLOW_2:
+        return select(SerializedDagModel).filter_by(dag_id=dag_id)
+    return SerializedDagModel.latest_item_select_object(dag_id)
+
+
 def manifests_in(serialized_dag: dict[str, Any]) -> list[Manifest]:
     """Return the manifest of each project in the DAG. Reading the JSON spares us building every task."""
     tasks = (task["__var"] for task in serialized_dag["dag"]["tasks"])
+    type_key = "_task_type" if IS_AIRFLOW_2 else "task_type"
     # Airflow stores `doc_json` whole, where it would cut a template field short.
-    return [
-        msgspec.json.decode(task["doc_json"], type=Manifest) for task in tasks if task["task_type"] == PLAN_TASK_TYPE
-    ]
+    return [msgspec.json.decode(task["doc_json"], type=Manifest) for task in tasks if task[type_key] == PLAN_TASK_TYPE]

@@ -1,8 +1,7 @@
 """Reads the provider's settings from Airflow's configuration."""
 
-from airflow.providers.common.compat.sdk import conf
-
 from airflow_sqlx.config.provider_settings import Settings, read_provider_settings
+from airflow_sqlx.provider.compat.sdk import conf
 
 
 def provider_settings() -> Settings:

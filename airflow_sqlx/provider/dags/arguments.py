@@ -3,10 +3,9 @@
 from datetime import datetime
 from typing import Any
 
-from airflow.sdk import Asset
-
 from airflow_sqlx.config.airflow_yaml import DagEntry
 from airflow_sqlx.config.dag_options import DagOptions, ProjectOptions
+from airflow_sqlx.provider.dags.assets import asset_named
 
 _OURS = frozenset(ProjectOptions.__struct_fields__)
 
@@ -20,7 +19,7 @@ def dag_arguments(entry: DagEntry) -> dict[str, Any]:
         arguments["default_args"] = options.default_args.given()
     if isinstance(options.schedule, tuple):
         try:
-            arguments["schedule"] = [Asset(uri) for uri in options.schedule]
+            arguments["schedule"] = [asset_named(uri) for uri in options.schedule]
         except ValueError as error:
             raise entry.error("schedule", error) from None
     # Airflow takes a DAG's time zone from its start date.

@@ -1,13 +1,14 @@
 """The tables and views that an action reads and writes, as Airflow assets and as OpenLineage datasets."""
 
+import string
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote
 
-from airflow.sdk import Asset
-
 from airflow_sqlx.graph.model import Action, Declaration, Graph, Operation, Table, Target
-from airflow_sqlx.provider.compat.asset_uri import asset_with_uri
+from airflow_sqlx.provider.compat.dag_building import asset_with_uri
+from airflow_sqlx.provider.compat.dag_checks import MAX_URI_LENGTH
+from airflow_sqlx.provider.compat.sdk import Asset
 
 if TYPE_CHECKING:
     from airflow.providers.openlineage.extractors import OperatorLineage
@@ -31,9 +32,19 @@ class Assets:
         return [self._cache.get(target) or self._create(target) for target in targets if target in self._relations]
 
     def _create(self, target: Target) -> Asset:
-        uri = f"bigquery://{quote(target.project, ':')}/{quote(target.dataset, '')}/{quote(target.name, '')}"
-        asset = self._cache[target] = asset_with_uri(uri)
+        asset = self._cache[target] = asset_with_uri(_uri_of(target))
         return asset
+
+
+def asset_named(uri: str) -> Asset:
+    """Return the asset that a user's URI means. Airflow stores only ASCII, so other letters are quoted, as ours are."""
+    if len(quoted := quote(uri, safe=string.punctuation)) > MAX_URI_LENGTH:
+        raise ValueError(f"an asset's URI may have {MAX_URI_LENGTH} characters.")
+    return Asset(quoted)
+
+
+def _uri_of(target: Target) -> str:
+    return f"bigquery://{quote(target.project, ':')}/{quote(target.dataset, '')}/{quote(target.name, '')}"
 
 
 def target_of(uri: str) -> Target | None:

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
-from airflow.sdk import DAG, TaskGroup
 
 from airflow_sqlx.config.airflow_yaml import overlay, read_project_file
 from airflow_sqlx.config.dag_options import DagOptions, VarType
 from airflow_sqlx.graph.outline import AssertionPolicy
+from airflow_sqlx.provider.compat.dag_building import ProjectDag, link_to_page
+from airflow_sqlx.provider.compat.sdk import TaskGroup
 from airflow_sqlx.provider.dags.airflow_settings import provider_settings
 from airflow_sqlx.provider.dags.arguments import dag_arguments
 from airflow_sqlx.provider.dags.tasks import ProjectTasks
@@ -22,7 +23,7 @@ from airflow_sqlx.runs.project import Project
 _FROM_FILE: Any = msgspec.UNSET
 
 
-class SqlxDag(DAG):
+class SqlxDag(ProjectDag):
     """A Dataform project as a DAG, with a task for each table, operation and assertion.
 
     The options override the keys of the project's `airflow.yaml`. Any other argument goes to Airflow's `DAG`.
@@ -55,6 +56,8 @@ class SqlxDag(DAG):
     :param allow_overlapping_runs: Let runs write the same tables at the same time.
     :param reloads: By table, what loading a date again does: `{"replace_by": column}`, or `"append"`. By default it
         adds the rows that are missing.
+    :param on_failure: Airflow's notifiers to call when a task fails, each as `{"class": path, "args": {...}}`.
+    :param on_warning: The notifiers to call when an assertion only warns.
     :param timezone: The time zone of the schedule, and of the dates in `airflow.yaml`.
     """
 
@@ -87,14 +90,16 @@ class SqlxDag(DAG):
         assets: bool = _FROM_FILE,
         allow_overlapping_runs: bool = _FROM_FILE,
         reloads: dict[str, Literal["append"] | dict[str, str | Sequence[str]]] = _FROM_FILE,
+        on_failure: Sequence[dict[str, Any]] = _FROM_FILE,
+        on_warning: Sequence[dict[str, Any]] = _FROM_FILE,
         timezone: str | None = _FROM_FILE,
         **arguments: Any,
     ) -> None:
         given = _given_options(locals())
-        directory = Path(project_dir).absolute()
-        entry = read_project_file(directory).entry(dag_id).with_options(given)
+        directory, settings = Path(project_dir).absolute(), provider_settings()
+        entry = read_project_file(directory, settings.env).entry(dag_id).with_options(given)
         arguments["dag_id"] = dag_id or entry.options.dag_id or dag_id_for(Path(directory.name))
-        self._build(Project(directory, entry, provider_settings()), arguments)
+        self._build(Project(directory, entry, settings), arguments)
 
     @classmethod
     def of(cls, project: Project, dag_id: str, only_task_id: str | None) -> "SqlxDag":
@@ -108,6 +113,7 @@ class SqlxDag(DAG):
         super().__init__(**overlay(defaults | dag_arguments(project.entry), arguments))
         self._project_tasks = ProjectTasks(project, self.task_group, only_task_id=only_task_id)
         self._project_edges = self._count_edges()
+        link_to_page(self)
 
     def check_cycle(self) -> None:
         """Check for cycles only if the author added edges. Airflow's search takes seconds on a wide DAG."""
@@ -155,6 +161,8 @@ class SqlxTaskGroup(TaskGroup):
     :param allow_overlapping_runs: Let runs write the same tables at the same time.
     :param reloads: By table, what loading a date again does: `{"replace_by": column}`, or `"append"`. By default it
         adds the rows that are missing.
+    :param on_failure: Airflow's notifiers to call when a task fails, each as `{"class": path, "args": {...}}`.
+    :param on_warning: The notifiers to call when an assertion only warns.
     """
 
     def __init__(
@@ -186,15 +194,17 @@ class SqlxTaskGroup(TaskGroup):
         assets: bool = _FROM_FILE,
         allow_overlapping_runs: bool = _FROM_FILE,
         reloads: dict[str, Literal["append"] | dict[str, str | Sequence[str]]] = _FROM_FILE,
+        on_failure: Sequence[dict[str, Any]] = _FROM_FILE,
+        on_warning: Sequence[dict[str, Any]] = _FROM_FILE,
         **arguments: Any,
     ) -> None:
         given = _given_options(locals())
         # A group has no schedule, so it ignores this key as it does in the file.
         arguments.pop("timezone", None)
-        directory = Path(project_dir).absolute()
-        entry = read_project_file(directory).shared.with_options(given)
+        directory, settings = Path(project_dir).absolute(), provider_settings()
+        entry = read_project_file(directory, settings.env).shared.with_options(given)
         defaults = {"default_args": entry.options.default_args.given()} if entry.options.default_args else {}
-        project = Project(directory, entry, provider_settings())
+        project = Project(directory, entry, settings)
         super().__init__(group_id or re.sub(r"[^\w-]", "_", directory.name), **overlay(defaults, arguments))
         self._project_tasks = ProjectTasks(project, self)
 

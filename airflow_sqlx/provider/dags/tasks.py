@@ -5,16 +5,23 @@ from collections import Counter, defaultdict
 from datetime import timedelta
 from typing import Any
 
-from airflow.sdk import BaseOperator, TaskGroup
-
 from airflow_sqlx.errors import SqlxError
 from airflow_sqlx.graph.selection import Scope, select
-from airflow_sqlx.provider.compat.dag_building import link, without_params
+from airflow_sqlx.provider.compat.dag_building import (
+    empty_operator,
+    group_label,
+    is_mapped,
+    link,
+    mark_as_partial,
+    without_params,
+)
+from airflow_sqlx.provider.compat.sdk import BaseOperator, TaskGroup
 from airflow_sqlx.provider.dags import appearance
 from airflow_sqlx.provider.dags.assets import Assets
 from airflow_sqlx.provider.dags.folders import Folder, groups_for
 from airflow_sqlx.provider.dags.trigger_form import add_parameters
 from airflow_sqlx.provider.operators.action import SqlxActionOperator
+from airflow_sqlx.provider.operators.alerts import check_notifiers
 from airflow_sqlx.provider.operators.plan import SqlxFinishOperator, SqlxPlanOperator, plans_of
 from airflow_sqlx.runs.project import Project
 
@@ -27,6 +34,11 @@ class ProjectTasks:
 
     def __init__(self, project: Project, parent: TaskGroup, *, only_task_id: str | None = None) -> None:
         """`only_task_id` builds just what a worker needs to run that task."""
+        if is_mapped(parent):
+            raise SqlxError(
+                f"The SqlxTaskGroup {parent.group_id!r} is inside a mapped task group, whose copies would write "
+                "its tables as one task. Make a group for each value in a loop, with an id and `vars` of its own."
+            )
         self._project = project
         self._parsed = project.parsed
         self._parent = parent
@@ -45,12 +57,18 @@ class ProjectTasks:
                 self._add_end()
             elif only_task_id == self.plan.finish_task_id:
                 self._add_finish()
+            elif only_task_id == "done":
+                # Airflow 2's backfill gives even an empty task to a worker.
+                empty_operator(task_id="done", **self._placement)
             elif only_task_id in self._parsed.outline:
                 self._add(only_task_id, parent)
         if only_task_id is None:
             self._parsed.check_options()
+            check_notifiers(project.entry)
             self.plan.publish_manifest()
-            add_parameters(self._dag, plans_of(self._dag))
+            add_parameters(self._dag, plans_of(self._dag), as_guest=not parent.is_root)
+        else:
+            mark_as_partial(self._dag)
 
     def task(self, name: str) -> SqlxActionOperator:
         """Return the task of the action called `name` or `dataset.name`."""
@@ -68,11 +86,9 @@ class ProjectTasks:
 
     def _add_end(self) -> None:
         """Add `finish`, and after it `done`, which starts no worker and lets a failure of `finish` fail the run."""
-        from airflow.providers.standard.operators.empty import EmptyOperator
-
         last: list[BaseOperator] = [task for task in self._actions.values() if not task.downstream_task_ids]
         finish = self._add_finish()
-        done = EmptyOperator(task_id="done", trigger_rule="none_failed_min_one_success", **self._placement)
+        done = empty_operator(task_id="done", trigger_rule="none_failed_min_one_success", **self._placement)
         for task in last or [self.plan]:
             link(task, finish)
         # What follows a group waits for `done`. In a DAG of its own, these edges would keep a run red after its failed
@@ -97,7 +113,7 @@ class ProjectTasks:
         name_uses = Counter(node.canonical_target.name for node in outline.values())
         tasks = {}
         for key, node in outline.items():
-            task = tasks[key] = self._add(
+            tasks[key] = self._add(
                 key,
                 self._group(chains.get(key, ())),
                 task_display_name=appearance.display_name(
@@ -105,8 +121,6 @@ class ProjectTasks:
                 ),
                 doc_md=appearance.documentation(actions[key]),
             )
-            task.custom_operator_name = appearance.kind_label(node)
-            task.ui_color = appearance.COLOURS[node.kind]
         for key, node in outline.items():
             for other in node.dependencies:
                 link(tasks[other], tasks[key])
@@ -119,7 +133,7 @@ class ProjectTasks:
         if self._assets:
             arguments["inlets"] = self._assets.of(action.dependencies)
             arguments["outlets"] = [] if action.disabled else self._assets.of([action.target])
-        return SqlxActionOperator(
+        task = SqlxActionOperator(
             # A folder's group adds no prefix, so that moving a file renames nothing.
             task_id=key if group is self._parent else self.plan.prefix + key,
             plan=self.plan,
@@ -130,6 +144,10 @@ class ProjectTasks:
             trigger_rule="none_failed",
             **(self._arguments | self._rules.get(key, {}) | arguments),
         )
+        # A worker needs these too: on Airflow 2 it writes them to the task instance.
+        node = self._parsed.outline[key]
+        task.custom_operator_name, task.ui_color = appearance.kind_label(node), appearance.COLOURS[node.kind]
+        return task
 
     def _group(self, chain: tuple[Folder, ...]) -> TaskGroup:
         if not chain:
@@ -139,11 +157,11 @@ class ProjectTasks:
             outer = chain[-2] if len(chain) > 1 else ()
             self._groups[folder] = TaskGroup(
                 group_id=re.sub(r"[^\w-]", "-", f"{self.plan.prefix}folder-{'-'.join(folder)}")[-190:],
-                group_display_name="/".join(folder[len(outer) :]),
                 prefix_group_id=False,
                 add_suffix_on_collision=True,
                 parent_group=self._group(chain[:-1]),
                 dag=self._dag,
+                **group_label("/".join(folder[len(outer) :])),
             )
         return self._groups[folder]
 

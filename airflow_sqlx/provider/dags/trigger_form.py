@@ -3,18 +3,25 @@
 from collections.abc import Sequence
 from typing import Any
 
-from airflow.sdk import DAG, Param
-
 from airflow_sqlx.config.variables import describe_rule
-from airflow_sqlx.runs.parameters import Selectable, all_run_vars
+from airflow_sqlx.provider.compat.dag_building import FORMS_DROP_VALUES
+from airflow_sqlx.provider.compat.sdk import DAG, Param
+from airflow_sqlx.runs.parameters import NAMES, Selectable, all_run_vars, parameter_keys, prefixed
 
 # Airflow drops these values before any task can see that they were given.
 _IN_A_BACKFILL = 'A backfill gets this only if "Override parameters on existing runs" is ticked.'
 _ONLY_LISTED = "Pick from the list: this form drops typed text, such as a pattern. The SQLX tab takes patterns."
 
 
-def add_parameters(dag: DAG, projects: Sequence[Selectable]) -> None:
-    """Put the parameters on the DAG's form, listing what all of its `projects` have. The author's defaults stay."""
+def add_parameters(dag: DAG, projects: Sequence[Selectable], *, as_guest: bool) -> None:
+    """Put the parameters on the DAG's form, listing what all of its `projects` have. The author's defaults stay.
+
+    `as_guest`: the params that the DAG has before its first project are its own, and ours of those names get a prefix.
+    """
+    declared = set(dag.params)
+    if as_guest and len(projects) == 1:
+        hosts = declared.union(*(task.params for task in dag.tasks))
+        declared |= {prefixed(name) for name in NAMES if name in hosts}
     nodes = {node_id: node for project in projects for node_id, node in project.outline.items()}
     actions = sorted(node_id for node_id, node in nodes.items() if not node.parent)
     tags = sorted({tag for node in nodes.values() for tag in node.tags})
@@ -47,22 +54,29 @@ def add_parameters(dag: DAG, projects: Sequence[Selectable]) -> None:
             {},
             title="Vars",
             type=["object", "null"],
-            description=f"Variables for this run, as JSON. {allowed}. {_IN_A_BACKFILL}",
+            description=_help(f"Variables for this run, as JSON. {allowed}.", _IN_A_BACKFILL),
         ),
     }
+    keys = parameter_keys(declared)
     for name, param in form.items():
-        if name in dag.params:
-            param.value = dag.params.get_param(name).value
-        dag.params[name] = param
+        if keys[name] in dag.params:
+            param.value = dag.params.get_param(keys[name]).value
+        if keys[name] != name:
+            param.schema["title"] += " (SQLX)"
+        dag.params[keys[name]] = param
+
+
+def _help(description: str, caveat: str) -> str:
+    return f"{description} {caveat}" if FORMS_DROP_VALUES else description
 
 
 def _switch(title: str, description: str, caveat: str = _IN_A_BACKFILL) -> Param:
     # Without "null", the form marks a switch as a required field.
-    return Param(False, title=title, type=["boolean", "null"], description=f"{description} {caveat}")
+    return Param(False, title=title, type=["boolean", "null"], description=_help(description, caveat))
 
 
 def _pick(title: str, description: str, choices: list[str]) -> Param:
     # `examples` offers a list without enforcing it, so patterns pass, and `plan` can suggest a name.
     pick_list: dict[str, Any] = {"examples": choices} if choices else {}
     caveats = f"{_ONLY_LISTED} {_IN_A_BACKFILL}" if choices else _IN_A_BACKFILL
-    return Param([], title=title, type=["array", "null"], description=f"{description} {caveats}", **pick_list)
+    return Param([], title=title, type=["array", "null"], description=_help(description, caveats), **pick_list)

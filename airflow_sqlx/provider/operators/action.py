@@ -1,16 +1,19 @@
 """The task of one table, view, operation or assertion."""
 
 import time
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NoReturn
 
-import msgspec
-from airflow.providers.common.compat.sdk import AirflowException, AirflowSkipException, conf, redact
-from airflow.sdk import BaseOperator, Context
+from msgspec.structs import asdict, replace
 
 from airflow_sqlx.errors import SqlxError
 from airflow_sqlx.graph.model import Action, Assertion
 from airflow_sqlx.planning.plan import Plan
+from airflow_sqlx.provider.compat.dag_building import callbacks
+from airflow_sqlx.provider.compat.sdk import AirflowException, AirflowSkipException, Context, conf, redact
 from airflow_sqlx.provider.dags.assets import holds_data, lineage
+from airflow_sqlx.provider.operators.alerts import send_alerts
+from airflow_sqlx.provider.operators.base import SqlxOperator
 from airflow_sqlx.provider.operators.connection import Connection
 from airflow_sqlx.provider.operators.links import JobLink, TableLink
 from airflow_sqlx.provider.operators.plan import SqlxPlanOperator, plan_of
@@ -27,7 +30,11 @@ if TYPE_CHECKING:
     from airflow_sqlx.warehouse.session import Warehouse
 
 
-class SqlxActionOperator(BaseOperator):
+# Airflow drops a deferral's own arguments when it times out.
+_DEFERRED_JOB_KEY = "deferred_job"
+
+
+class SqlxActionOperator(SqlxOperator):
     """Runs one action on BigQuery. Whether it rebuilds or writes incrementally is decided when it runs."""
 
     # `sql` is empty while Airflow renders templates, and filled in afterwards, so it is shown and never rendered.
@@ -41,14 +48,15 @@ class SqlxActionOperator(BaseOperator):
     _warehouse: "Warehouse | None" = None
     _deadline: float | None = None
     _waited_for: JobReference | None = None
+    _ti_to_resume: Any = None
 
     def __init__(self, *, plan: SqlxPlanOperator, action_id: str, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+        super().__init__(on_failure=plan.on_failure, **kwargs)
         self._plan_task_id = plan.task_id
         self.project = plan.project
         self.action_id = action_id
         # First, because Airflow allows all the callbacks together only a little time.
-        self.on_success_callback = [_mark_success, *self.on_success_callback]
+        self.on_success_callback = [_mark_success, *callbacks(self.on_success_callback)]
 
     @property
     def has_relation(self) -> bool:
@@ -60,16 +68,40 @@ class SqlxActionOperator(BaseOperator):
             self._deadline = time.time() + self.execution_timeout.total_seconds()
         self._advance(context)
 
-    def resume(self, context: Context, event: dict[str, bool], deadline: float | None, job: dict[str, str]) -> None:
+    def resume(self, context: Context, event: dict[str, Any], deadline: float | None, job: dict[str, str]) -> None:
         """Go on after a deferral. Airflow stores this method's name and arguments."""
-        if event["timed_out"]:
-            raise AirflowException(f"The job was cancelled: it ran past the task's {self.execution_timeout} timeout.")
+        # Only the trigger of release 0.1.0 has this key.
+        if event.get("timed_out"):
+            raise self._timed_out()
         self._deadline, self._waited_for = deadline, JobReference(**job)
         self._advance(context)
+
+    def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
+        """Cancel the job if the deferral has timed out. Google's trigger does not on every version."""
+        if next_method == "__fail__" and "timeout" in str((next_kwargs or {}).get("error")).lower():
+            self._cancel_deferred_job(context["ti"])
+            raise self._timed_out()
+        return super().resume_execution(next_method, next_kwargs, context)
 
     def on_kill(self) -> None:
         if self._warehouse:
             self._warehouse.cancel()
+        elif self._ti_to_resume is not None:
+            self._cancel_deferred_job(self._ti_to_resume)
+
+    def pre_execute(self, context: Any) -> None:
+        # Airflow 2 calls only `on_kill` for a deferral that has timed out.
+        self._ti_to_resume = context["ti"]
+        super().pre_execute(context)
+
+    def _cancel_deferred_job(self, ti: Any) -> None:
+        if job := ti.xcom_pull(task_ids=self.task_id, key=_DEFERRED_JOB_KEY):
+            Connection.of(self.project.options, self.project.parsed.graph.settings).open().cancel_job(
+                JobReference(**job)
+            )
+
+    def _timed_out(self) -> Exception:
+        return AirflowException(f"The job was cancelled: it ran past the task's {self.execution_timeout} timeout.")
 
     def _advance(self, context: Context) -> None:
         """Run the action. Every try and every return from the triggerer starts here."""
@@ -91,6 +123,7 @@ class SqlxActionOperator(BaseOperator):
                     self._push_report(context, result.message)
                     raise
                 self.log.warning("%s", error)
+                send_alerts(self.project.options.on_warning, context, "warned", str(error))
         self._push_report(context)
         if self.report and self.report.job:
             self.log.info("%s", _summary(self.report))
@@ -120,7 +153,7 @@ class SqlxActionOperator(BaseOperator):
                     action, run.identity, load, on_plan=self._show, wait=wait, waited_for=self._waited_for
                 )
         except JobRunning as running:
-            self._defer_to(project_run.connection, running.job)
+            self._defer_to(running.job, project_run.run.ti)
 
     def _planned_action(self, planned: "PlannedRun", step: "PlannedStep") -> Action:
         """Return the action as it is now, unless a deploy has made it unsafe to run as planned."""
@@ -140,13 +173,23 @@ class SqlxActionOperator(BaseOperator):
         chosen = self.project.options.deferrable
         return conf.getboolean("operators", "default_deferrable", fallback=False) if chosen is None else chosen
 
-    def _defer_to(self, connection: Connection, job: JobReference) -> NoReturn:
-        from airflow_sqlx.provider.trigger import SqlxJobTrigger, Wait
+    def _defer_to(self, job: JobReference, ti: Any) -> NoReturn:
+        from airflow.providers.google.cloud.triggers.bigquery import BigQueryInsertJobTrigger
 
-        wait = Wait(connection, job, self.project.settings.poll_interval, self._deadline)
-        trigger = SqlxJobTrigger(msgspec.json.encode(wait).decode())
-        state = {"deadline": self._deadline, "job": msgspec.structs.asdict(job)}
-        self.defer(trigger=trigger, method_name="resume", kwargs=state)
+        trigger = BigQueryInsertJobTrigger(
+            conn_id=self.project.options.gcp_conn_id,
+            impersonation_chain=list(chain)
+            if isinstance(chain := self.project.options.impersonation_chain, tuple)
+            else chain,
+            project_id=job.project,
+            location=job.location or None,
+            job_id=job.id,
+            poll_interval=self.project.settings.poll_interval,
+        )
+        ti.xcom_push(_DEFERRED_JOB_KEY, asdict(job))
+        timeout = timedelta(seconds=max(self._deadline - time.time(), 1)) if self._deadline else None
+        state = {"deadline": self._deadline, "job": asdict(job)}
+        self.defer(trigger=trigger, method_name="resume", kwargs=state, timeout=timeout)
 
     def _show(self, plan: Plan) -> None:
         if plan.sql and plan.sql != self.sql:
@@ -162,15 +205,16 @@ class SqlxActionOperator(BaseOperator):
         context["ti"].xcom_push(
             REPORT_KEY, fields | {"version": REPORT_FORMAT, "sql": redact(self.sql), "error": redact(error)}
         )
+        for link in self.operator_extra_links:
+            link.store(self, context)
 
     def mark_success(self, context: Context) -> None:
         """Send the success marker, if the action needs one. After that, clearing the task runs it again."""
         if not (self._warehouse and self.report and self.report.success_marker):
             return
-        # Airflow calls back even where it failed to record the success, and then a retry is coming.
-        from airflow_sqlx.provider.operators.task_run import TaskRun
+        from airflow_sqlx.provider.compat.task_view import TaskView
 
-        if TaskRun(context).task_states([self.task_id]).get(self.task_id) == "success":
+        if TaskView.of(context).success_stands():
             self._warehouse.mark_success(self.report)
 
     def get_openlineage_facets_on_start(self) -> "OperatorLineage[Any, Any]":
@@ -182,7 +226,8 @@ class SqlxActionOperator(BaseOperator):
     def _lineage(self, *, wrote: bool) -> "OperatorLineage[Any, Any]":
         action = self.project.parsed.actions[self.action_id]
         target = self.report.target if self.report else action.target
-        return lineage(self.project.parsed.graph, action, target.project, wrote=wrote)
+        # A table that is named with the run's date has another name than the parsed one.
+        return lineage(self.project.parsed.graph, replace(action, target=target), target.project, wrote=wrote)
 
 
 def _summary(report: Report) -> str:

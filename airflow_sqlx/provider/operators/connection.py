@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Connection(msgspec.Struct, frozen=True):
-    """How a task reaches BigQuery. It is plain data, which deferred tasks store in their triggers."""
+    """How a task reaches BigQuery. The triggers of release 0.1.0 hold it as JSON."""
 
     gcp_conn_id: str
     impersonation_chain: str | tuple[str, ...] | None

@@ -1,17 +1,17 @@
-"""Links from a task to Google's console. Airflow asks for them in the worker, when the task has ended."""
+"""Links from a task to Google's console."""
 
 from typing import Any
 from urllib.parse import urlencode
 
-from airflow.sdk import BaseOperatorLink
+from airflow_sqlx.provider.compat.dag_building import TaskLink
 
 _CONSOLE = "https://console.cloud.google.com/bigquery?"
 
 
-class JobLink(BaseOperatorLink):
+class JobLink(TaskLink):
     name = "BigQuery job"
 
-    def get_link(self, operator: Any, *, ti_key: Any) -> str:
+    def url(self, operator: Any) -> str:
         if not (job := operator.report and operator.report.job):
             return ""
         return _CONSOLE + urlencode(
@@ -19,10 +19,10 @@ class JobLink(BaseOperatorLink):
         )
 
 
-class TableLink(BaseOperatorLink):
+class TableLink(TaskLink):
     name = "BigQuery table"
 
-    def get_link(self, operator: Any, *, ti_key: Any) -> str:
+    def url(self, operator: Any) -> str:
         if not (table := operator.report and operator.has_relation and operator.report.target):
             return ""
         place = {"project": table.project, "p": table.project, "d": table.dataset, "t": table.name, "page": "table"}

@@ -2,23 +2,28 @@
 
 from typing import Any
 
-from airflow.sdk import DAG, BaseOperator, Context
-
 from airflow_sqlx.graph.outline import Outline
+from airflow_sqlx.provider.compat.dag_building import PLAN_LINKS, add_tag
+from airflow_sqlx.provider.compat.sdk import DAG, Context
 from airflow_sqlx.provider.dags.manifest import DAG_TAG, Manifest
+from airflow_sqlx.provider.operators.base import SqlxOperator
 from airflow_sqlx.provider.operators.task_failure import failing_the_task
 from airflow_sqlx.runs.parameters import VarRules
 from airflow_sqlx.runs.project import Project
 
+# The XCom in which `plan` leaves a `RunPlan`.
+PLAN_KEY = "steps"
 
-class SqlxPlanOperator(BaseOperator):
+
+class SqlxPlanOperator(SqlxOperator):
     """Checks a run's parameters, fixes its vars, waits for its turn, and skips what was not chosen."""
 
     custom_operator_name = "Plan"
     ui_color = "#e8eaed"
+    operator_extra_links = PLAN_LINKS
 
     def __init__(self, *, project: Project, prefix: str, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+        super().__init__(on_failure=project.options.on_failure, **kwargs)
         self.project = project
         self.prefix = prefix
         self.doc_md = "Checks the run's parameters. Its log lists what will run, and what will be rebuilt."
@@ -41,7 +46,7 @@ class SqlxPlanOperator(BaseOperator):
         descriptions = {key: text for key in outline if (text := self.project.parsed.actions[key].description)}
         manifest = Manifest(outline, self.prefix, options.allow_overlapping_runs, descriptions, options.run_vars)
         self.doc_json = manifest.encode()
-        self.dag.tags.add(DAG_TAG)
+        add_tag(self.dag, DAG_TAG)
 
     def execute(self, context: Context) -> None:
         # What only a running task needs is not imported when a DAG is parsed.
@@ -51,14 +56,14 @@ class SqlxPlanOperator(BaseOperator):
             ProjectRun(self, context).start()
 
 
-class SqlxFinishOperator(BaseOperator):
+class SqlxFinishOperator(SqlxOperator):
     """Ends a project's part of a run: releases its tables, and fails if a planned task never ran."""
 
     custom_operator_name = "Finish"
     ui_color = "#e8eaed"
 
     def __init__(self, *, plan: SqlxPlanOperator, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+        super().__init__(on_failure=plan.on_failure, **kwargs)
         self._plan_task_id = plan.task_id
         self.doc_md = "Releases the run's tables. It fails if a planned task left the DAG before it ran."
 

@@ -6,20 +6,19 @@ from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from airflow.providers.common.compat.sdk import AirflowSkipException
-from airflow.sdk import BaseSensorOperator, Context
 from msgspec.structs import replace
 
 from airflow_sqlx.errors import SqlxError
 from airflow_sqlx.graph.outline import dependents_of, reachable
 from airflow_sqlx.graph.selection import Selected
-from airflow_sqlx.provider.compat.task_sdk import list_runs, skip_tasks
+from airflow_sqlx.provider.compat.dag_building import only_waits
+from airflow_sqlx.provider.compat.sdk import AirflowSkipException, Context
 from airflow_sqlx.provider.operators.connection import Connection
-from airflow_sqlx.provider.operators.plan import SqlxPlanOperator, plans_of
+from airflow_sqlx.provider.operators.plan import PLAN_KEY, SqlxPlanOperator, plans_of
+from airflow_sqlx.provider.operators.run_backfill import refreshing_backfill
 from airflow_sqlx.provider.operators.skipping import has_passed
 from airflow_sqlx.provider.operators.task_run import TaskRun
 from airflow_sqlx.provider.operators.waiting import FINISHED_STATES, Turns
-from airflow_sqlx.runs.backfill import BackfillRun, join_backfill
 from airflow_sqlx.runs.listing import describe
 from airflow_sqlx.runs.locks import TableLocks
 from airflow_sqlx.runs.parameters import refuse_unknown_parameters, select_actions
@@ -29,8 +28,6 @@ if TYPE_CHECKING:
     from airflow_sqlx.warehouse.session import Warehouse
 
 log = logging.getLogger(__name__)
-
-PLAN_KEY = "steps"
 
 
 class ProjectRun:
@@ -74,7 +71,7 @@ class ProjectRun:
             plan = replace(
                 plan, facts=facts, locked=tuple({(t.project, t.dataset): t for t in sorted(tables)}.values())
             )
-        for warning in self._project.parsed.graph.warnings:
+        for warning in self._project.parsed.warnings():
             log.warning("%s", warning)
         log.info("%s", "\n".join(self._listing(selected)))
         self.run.ti.xcom_push(PLAN_KEY, plan.encode())
@@ -83,7 +80,9 @@ class ProjectRun:
         # actions beyond it start early, and hide a failure from the run.
         outline = self._plan.outline
         waiting = reachable(selected, dependents_of(outline).__getitem__)
-        skip_tasks([self._plan.prefix + key for key in outline if key not in selected and key not in waiting])
+        self.run.airflow.skip_tasks(
+            [self._plan.prefix + key for key in outline if key not in selected and key not in waiting]
+        )
 
     def resume(self) -> tuple[RunPlan, PlannedRun]:
         """Return the stored plan and its compiled project. A task that runs alone makes the same plan itself."""
@@ -97,7 +96,7 @@ class ProjectRun:
         plan_id, prefix = self._plan.task_id, self._plan.prefix
         if self.run.task_states([plan_id]).get(plan_id) == "skipped":
             states = self.run.task_states()
-            skip_tasks([prefix + key for key in self._plan.outline if not states.get(prefix + key)])
+            self.run.airflow.skip_tasks([prefix + key for key in self._plan.outline if not states.get(prefix + key)])
             raise AirflowSkipException(f"{plan_id} was skipped, and so is the whole project.")
 
     @contextmanager
@@ -137,7 +136,8 @@ class ProjectRun:
                 "the project was being copied, clear this run now that it is whole. If they are meant to be gone, mark "
                 "this task as succeeded."
             )
-        if self.run.parameters.dry_run and self.run.run_type == "backfill" and self.run.dag_run.clear_number:
+        may_keep_old_conf = self.run.dag_run.clear_number and not self.run.airflow.knows_backfills
+        if self.run.parameters.dry_run and may_keep_old_conf and self.run.run_type == "backfill":
             raise SqlxError(
                 "This was a dry run, and wrote nothing. It may not have been meant as one: Airflow keeps a run's old "
                 'conf when a backfill with no conf reprocesses it. To write, backfill again with the conf {"dry_run": '
@@ -189,11 +189,12 @@ class ProjectRun:
         ti = self.run.ti
         if not (appends := planned.undated_appends(selected)):
             return
-        if any(other.run_type == "backfill" and other.run_id != ti.run_id for other in list_runs(ti.dag_id, "running")):
+        running = self.run.airflow.list_runs("running")
+        if any(other.run_type == "backfill" and other.run_id != ti.run_id for other in running):
             raise SqlxError(
                 f"Nothing was written. {appends[0]} appends whatever its source holds, and this backfill runs the "
                 "tasks ahead of the project for several dates at once, so the source may hold another date. Backfill "
-                "again with `--max-active-runs 1`, or filter the query by a date var."
+                "again with `max_active_runs` at 1, or filter the query by a date var."
             )
 
     def _with_backfill(self, facts: RunFacts, locks: TableLocks, selected: dict[str, Selected]) -> RunFacts:
@@ -201,20 +202,7 @@ class ProjectRun:
         refreshed = [prefix + key for key, step in selected.items() if step.refresh]
         if not (facts.backfill and refreshed) or run.format_1_backfill:
             return facts
-        assert run.dag_run.logical_date is not None
-        assert run.dag_run.start_date is not None
-        started = int(run.dag_run.start_date.timestamp() * 1000)
-        backfill = join_backfill(
-            self.warehouse.shared_states,
-            locks.datasets[0],
-            BackfillRun(
-                int(run.dag_run.logical_date.timestamp()), facts.request, run.dag_run.clear_number or 0, started
-            ),
-            partial(self._turns.other_backfill_runs, prefix, refreshed),
-            run.schedule,
-            count_runs=self._turns.count_runs,
-            drop_other_dates=run.parameters.drop_other_dates,
-        )
+        backfill = refreshing_backfill(run, self._plan, refreshed, self._turns, self.warehouse, locks.datasets[0])
         return replace(facts, backfill=backfill)
 
     def _follows_other_work(self) -> bool:
@@ -222,11 +210,7 @@ class ProjectRun:
         tasks, plan = self._plan.dag.task_dict, self._plan
         own = {plan.task_id, *(plan.prefix + key for key in plan.outline)} & tasks.keys()
         earlier = (tasks[key] for key in reachable(own, lambda key: tasks[key].upstream_task_ids) - own)
-        return any(
-            not (task.inherits_from_empty_operator or task.inherits_from_skipmixin)
-            and not isinstance(task, BaseSensorOperator)
-            for task in earlier
-        )
+        return not all(map(only_waits, earlier))
 
     def _listing(self, selected: dict[str, Selected]) -> list[str]:
         notes = ["DRY RUN: nothing will be written."] if self.run.parameters.dry_run else []

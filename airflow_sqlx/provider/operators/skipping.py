@@ -4,7 +4,6 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from airflow_sqlx.graph.outline import Outline, dependents_of
-from airflow_sqlx.provider.compat.task_sdk import skip_tasks
 
 if TYPE_CHECKING:
     from airflow_sqlx.provider.operators.task_run import TaskRun
@@ -34,7 +33,7 @@ def skip_unchosen_below(run: "TaskRun", action_id: str, outline: Outline, chosen
             passed.add(key)
             skipped.append(prefix + key)
             pending += [dependent for dependent in dependents[key] if dependent not in chosen]
-    skip_tasks(skipped)
+    run.airflow.skip_tasks(skipped)
 
 
 def has_passed(run: "TaskRun", task_id: str) -> bool:

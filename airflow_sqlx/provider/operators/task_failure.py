@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from airflow.providers.common.compat.sdk import AirflowException, AirflowFailException
-
 from airflow_sqlx.errors import SqlxError
+from airflow_sqlx.provider.compat.sdk import AirflowException, AirflowFailException
 from airflow_sqlx.warehouse.errors import ActionFailed
 
 

@@ -8,13 +8,12 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import msgspec
-from airflow.providers.common.compat.sdk import redact
-from airflow.sdk import Context
 
 from airflow_sqlx.config.variables import check_run_vars, date_context, is_template, render_vars
 from airflow_sqlx.planning.load import Backfill
 from airflow_sqlx.planning.table_record import digest
-from airflow_sqlx.provider.compat.task_sdk import logical_date_of, run_type_of, schedule_of, triggering_events
+from airflow_sqlx.provider.compat.sdk import Context, redact
+from airflow_sqlx.provider.compat.task_view import TaskStates, TaskView
 from airflow_sqlx.provider.dags.assets import target_of
 from airflow_sqlx.runs.parameters import RunParameters, read_parameters
 from airflow_sqlx.runs.project import Project
@@ -64,38 +63,41 @@ class TaskRun:
     """
 
     def __init__(self, context: Context) -> None:
-        self.context: dict[str, Any] = dict(context)
-        self.ti = context["ti"]
-        self.dag = context["dag"]
-        self.dag_run = context["dag_run"]
+        self.airflow = TaskView.of(context)
+        # Through `items`, because Airflow 2 warns of each old key that is read.
+        self.context: dict[str, Any] = dict(context.items())
+        self.ti, self.dag, self.dag_run = self.airflow.ti, self.airflow.dag, self.airflow.dag_run
         self.conf = self.dag_run.conf or {}
-        self.run_type = run_type_of(self.dag_run)
-        self.schedule = schedule_of(self.dag)
+        self.schedule = self.airflow.schedule()
+
+    @cached_property
+    def run_type(self) -> str:
+        return self.airflow.run_type()
 
     @cached_property
     def parameters(self) -> RunParameters:
         # The conf counts even where Airflow is set not to copy it into `params`.
         values = {**self.context["params"], **self.conf}
-        if self.run_type == "backfill" and (old := self._format_1_conf):
+        if (old := self._format_1_conf) and self.run_type == "backfill":
             values |= dict.fromkeys(_REFRESH_PARAMETERS) | (old.backfill.refresh if old.backfill else {})
-        return read_parameters(values)
+        return read_parameters(values, self.dag.params)
 
     @property
     def identity(self) -> RunIdentity:
         old = self._format_1_conf
-        run_key = old.run_key if old else self.dag_run.run_after.isoformat()
+        run_key = old.run_key if old else self.airflow.run_key()
         return RunIdentity(dag_id=self.ti.dag_id, run_id=self.ti.run_id, run_key=run_key, task_id=self.ti.task_id)
 
     @property
     def clearing(self) -> str:
-        """A value that a retry keeps and a clear changes: Airflow raises `max_tries`, and restarts a finished run."""
-        return digest(self.dag_run.start_date, self.ti.max_tries)
+        """A value that a retry keeps and a clear changes."""
+        return digest(*self.airflow.clearing())
 
     @property
     def history_lost(self) -> bool:
         """Whether this task may have sent jobs that BigQuery no longer lists."""
         cleared = bool(self.dag_run.clear_number) and self.ti.try_number > 1
-        return cleared and self.run_type != "backfill" and datetime.now(UTC) - self.dag_run.run_after > _JOB_HISTORY
+        return cleared and datetime.now(UTC) - self.airflow.run_after() > _JOB_HISTORY and self.run_type != "backfill"
 
     @property
     def format_1_backfill(self) -> Backfill | None:
@@ -104,10 +106,9 @@ class TaskRun:
             return None
         return Backfill(started=int(time.time() * 1000) if old.backfill and old.backfill.may_rebuild else 0)
 
-    def task_states(self, task_ids: list[str] | None = None) -> dict[str, str | None]:
+    def task_states(self, task_ids: list[str] | None = None) -> TaskStates:
         """Return the states of this run's tasks."""
-        states = self.ti.get_task_states(dag_id=self.ti.dag_id, task_ids=task_ids, run_ids=[self.ti.run_id])
-        return dict(states.get(self.ti.run_id, {}))
+        return self.airflow.task_states(self.ti.dag_id, [self.ti.run_id], task_ids).get(self.ti.run_id, {})
 
     def request(self, prefix: str, conf: Mapping[str, Any] | None = None) -> str:
         """Return a digest of the DAG, the task group and a conf: by default, this run's."""
@@ -137,13 +138,13 @@ class TaskRun:
             date=run_date(
                 project.options, variables, given, dates.logical_date, self.schedule, on_schedule=on_schedule
             ),
-            clock=self.dag_run.run_after,
+            clock=self.airflow.run_after(),
             variables={name: value for name, value in variables.items() if name not in secret},
             secret_templates=secret,
             given=tuple(given),
             backfill=(self.format_1_backfill or Backfill()) if self.run_type == "backfill" else None,
             request=self.request(prefix),
-            assets=tuple({target for event in triggering_events(self.dag_run) if (target := target_of(event.uri))}),
+            assets=tuple({target for event in self.airflow.triggering_events() if (target := target_of(event.uri))}),
             dates=msgspec.to_builtins(msgspec.structs.replace(dates, vars={n: given[n] for n in names if n in given})),
         )
         return DatedFacts(facts, [each.logical_date for each, _, _ in others])
@@ -164,12 +165,12 @@ class TaskRun:
         return stored if stored.run_id == self.dag_run.run_id else None
 
     def _own_dates(self) -> RunDates:
-        logical_date = self.dag_run.logical_date or self.dag_run.run_after
+        logical_date = self.dag_run.logical_date or self.airflow.run_after()
         return RunDates(logical_date, self.dag_run.data_interval_start, self.dag_run.data_interval_end)
 
     def _dates(self) -> list[RunDates]:
         """Return the dates of the writes that started the run, the latest last, or else the run's own."""
-        events = triggering_events(self.dag_run) if self.run_type == "asset_triggered" else []
+        events = self.airflow.triggering_events() if self.run_type == "asset_triggered" else []
         found, other_runs = [], set()
         for event in events:
             if dates := _dates_in(event.extra):
@@ -177,13 +178,14 @@ class TaskRun:
             elif event.dag_id and event.run_id:
                 other_runs.add((event.dag_id, event.run_id))
         # Our own come last among equal dates, because they say more.
-        found = [RunDates(date) for run in other_runs if (date := logical_date_of(*run))] + found
+        found = [RunDates(date) for run in other_runs if (date := self.airflow.logical_date_of(*run))] + found
         return sorted(found, key=lambda dates: dates.logical_date) or [self._own_dates()]
 
     def _render(self, templates: dict[str, str], dates: RunDates) -> dict[str, str]:
         if not any(map(is_template, templates.values())):
             return templates
-        context = self.context | date_context(dates.logical_date)
+        zone = self.schedule.zone if self.schedule.cron else self.dag.timezone
+        context = self.context | date_context(dates.logical_date, zone)
         for key in ("data_interval_start", "data_interval_end"):
             if moment := getattr(dates, key):
                 context[key] = date_context(moment)["logical_date"]

@@ -6,14 +6,12 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, NoReturn
 
-from airflow.exceptions import AirflowRescheduleException
-from airflow.providers.common.compat.sdk import conf
-
 from airflow_sqlx.config.provider_settings import Settings
 from airflow_sqlx.errors import SqlxError
 from airflow_sqlx.graph.model import Target
 from airflow_sqlx.planning.table_record import digest
-from airflow_sqlx.provider.compat.task_sdk import is_paused, list_runs, task_end_date
+from airflow_sqlx.provider.compat.sdk import AirflowRescheduleException
+from airflow_sqlx.provider.compat.task_view import BackfillCommand
 from airflow_sqlx.provider.operators.task_run import TaskRun
 from airflow_sqlx.runs.backfill import BackfillRun
 from airflow_sqlx.runs.locks import TableLocks, TablesBusy, has_expired
@@ -38,22 +36,26 @@ class Turns:
         self._settings = settings
         self._plan_id = plan_id
         self._finish_id = finish_id
-        self._airflow = digest(conf.get("api", "base_url", fallback=""))
+        self._airflow = run.airflow
+        self._airflow_id = digest(run.airflow.base_url())
 
     def wait_for_earlier_runs(self) -> None:
         """Reschedule the task while an earlier run of the same backfill, or of the schedule, has not ended."""
         run, ti = self._run, self._run.ti
-        if run.run_type not in ("backfill", "scheduled") or ti.get_dr_count(dag_id=ti.dag_id, states=["running"]) < 2:
+        if command := self._airflow.backfill_command():
+            self._wait_for_earlier_dates(command)
+            return
+        if run.run_type not in ("backfill", "scheduled") or self._airflow.count_runs(ti.dag_id, states=["running"]) < 2:
             return
         position = (run.dag_run.start_date, run.dag_run.logical_date)
         earlier = sorted(
             (other.start_date, other.logical_date, other.run_id)
-            for other in list_runs(ti.dag_id, "running")
+            for other in self._airflow.list_runs("running")
             if other.run_type == run.run_type and other.start_date and (other.start_date, other.logical_date) < position
         )
         run_ids = [run_id for _, _, run_id in earlier if run_id != ti.run_id]
         task_ids = [self._plan_id, self._finish_id]
-        states = ti.get_task_states(dag_id=ti.dag_id, task_ids=task_ids, run_ids=run_ids) if run_ids else {}
+        states = self._airflow.task_states(ti.dag_id, run_ids, task_ids) if run_ids else {}
         ahead = [
             run_id
             for run_id in run_ids
@@ -61,16 +63,38 @@ class Turns:
             # A scheduled run that has not reached the project, as behind a sensor, holds nobody up.
             and (run.run_type == "backfill" or states[run_id].get(self._plan_id))
         ]
-        if not ahead:
+        if ahead:
+            self._wait_behind(ahead, next(date for _, date, run_id in earlier if run_id == ahead[0]))
+
+    def _wait_for_earlier_dates(self, command: BackfillCommand) -> None:
+        earlier = command.dates[: command.dates.index(self._run.dag_run.logical_date)]
+        unfinished = command.unfinished(earlier, self._finish_id)
+        if running := {date: run_id for date, run_id in unfinished.items() if run_id}:
+            self._wait_behind(list(running.values()), next(iter(running)))
+        if not (unfinished and command.is_running):
             return
+        date = next(iter(unfinished)).isoformat()
+        if not command.has_reached_run and self._airflow.count_runs(self._run.ti.dag_id, states=["running"]) < (
+            self._run.dag.max_active_runs
+        ):
+            self._wait(f"the backfill to start {date}, which comes first")
+        raise SqlxError(
+            f"Nothing was written. The scheduler has started this run of a backfill out of turn, and leaves no room "
+            f"for {date}, which comes first. Pause the DAG, and give the same backfill command again."
+        )
+
+    def _wait_behind(self, run_ids: list[str], first_date: datetime) -> NoReturn:
         # `wait_timeout` is for any one run, so the time behind runs that have ended since does not count.
         since = None
-        if self._is_overdue(None) and (plan_state := states[ahead[0]].get(self._plan_id)):
-            logical_date = next(date for _, date, run_id in earlier if run_id == ahead[0])
-            ended = task_end_date(ti.dag_id, self._plan_id, logical_date) if plan_state in FINISHED_STATES else None
-            # A run that is waiting for its turn has a time limit of its own.
-            since = ended or datetime.now(UTC)
-        self._wait(f"the run {ahead[-1]}, which comes first", position=len(ahead), since=since)
+        if self._is_overdue(None):
+            states = self._airflow.task_states(self._run.ti.dag_id, run_ids[:1], [self._plan_id])
+            if plan_state := states.get(run_ids[0], {}).get(self._plan_id):
+                ended = (
+                    self._airflow.task_end_date(self._plan_id, first_date) if plan_state in FINISHED_STATES else None
+                )
+                # A run that is waiting for its turn has a time limit of its own.
+                since = ended or datetime.now(UTC)
+        self._wait(f"the run {run_ids[-1]}, which comes first", position=len(run_ids), since=since)
 
     def locks(
         self, warehouse: "Warehouse", targets: Iterable[Target], *, shared: bool, alone: bool = False
@@ -79,7 +103,7 @@ class Turns:
         ti = self._run.ti
         last_task_id = ti.task_id if alone else self._finish_id
         owner = Lock(
-            airflow=self._airflow,
+            airflow=self._airflow_id,
             dag_id=ti.dag_id,
             run_id=ti.run_id,
             last_task_id=last_task_id,
@@ -99,13 +123,13 @@ class Turns:
         """Return the DAG's other backfill runs that have yet to plan, and to write every table that is refreshed."""
         run, ti = self._run, self._run.ti
         # Queued ones first, so that none is missed as it starts.
-        found = {other.run_id: other for state in ("queued", "running") for other in list_runs(ti.dag_id, state)}
+        found = {other.run_id: other for state in ("queued", "running") for other in self._airflow.list_runs(state)}
         runs = []
         for other in found.values():
             if other.run_type != "backfill" or other.run_id == ti.run_id:
                 continue
             if other.clear_number:
-                states = ti.get_task_states(dag_id=ti.dag_id, run_ids=[other.run_id]).get(other.run_id, {})
+                states = self._airflow.task_states(ti.dag_id, [other.run_id]).get(other.run_id, {})
                 if any(states.get(task_id) in FINISHED_STATES for task_id in (self._plan_id, *refreshed_task_ids)):
                     continue
             runs.append(
@@ -116,7 +140,7 @@ class Turns:
     def count_runs(self, moments: list[int]) -> int:
         """Return how many of these logical dates, in seconds since the epoch, have a run of the DAG."""
         dates = [datetime.fromtimestamp(moment, UTC) for moment in moments]
-        return self._run.ti.get_dr_count(dag_id=self._run.ti.dag_id, logical_dates=dates)
+        return self._airflow.count_runs(self._run.ti.dag_id, logical_dates=dates)
 
     def wait_for_tasks(self, task_ids: list[str]) -> NoReturn:
         """Reschedule the task, because tasks of its own run are still at work."""
@@ -124,11 +148,11 @@ class Turns:
 
     def _is_abandoned(self, lock: Lock) -> bool:
         ti = self._run.ti
-        if lock.airflow != self._airflow:
+        if lock.airflow != self._airflow_id:
             return has_expired(lock)
-        if not ti.get_dr_count(dag_id=lock.dag_id, run_ids=[lock.run_id], states=["running"]):
+        if not self._airflow.count_runs(lock.dag_id, run_ids=[lock.run_id], states=["running"]):
             return True
-        states = ti.get_task_states(dag_id=lock.dag_id, run_ids=[lock.run_id]).get(lock.run_id, {})
+        states = self._airflow.task_states(lock.dag_id, [lock.run_id]).get(lock.run_id, {})
         if states.get(lock.last_task_id, "removed") in FINISHED_STATES:
             return True
         if lock.alone:
@@ -142,12 +166,11 @@ class Turns:
         awaits_turn = (lock.dag_id, lock.last_task_id) == (ti.dag_id, self._finish_id) and (
             states.get(self._plan_id) == "up_for_reschedule"
         )
-        return is_idle and (awaits_turn or has_expired(lock) or is_paused(ti, lock.dag_id))
+        return is_idle and (awaits_turn or has_expired(lock) or self._airflow.is_paused(lock.dag_id))
 
     @cached_property
     def _began(self) -> datetime:
-        first = self._run.ti.get_first_reschedule_date(self._run.context)  # type: ignore[arg-type]
-        return first or datetime.now(UTC)
+        return self._airflow.first_reschedule_date() or datetime.now(UTC)
 
     def _is_overdue(self, since: datetime | None, position: int = 1) -> bool:
         waited = datetime.now(UTC) - max(self._began, since or self._began)

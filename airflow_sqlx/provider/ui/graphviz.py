@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from functools import lru_cache
+from importlib.util import find_spec
 
 import msgspec
 
@@ -56,6 +57,8 @@ def lay_out(node_count: int, edges: tuple[tuple[int, int], ...]) -> Layout:
 
 
 def _run_dot(source: str) -> bytes:
+    if find_spec("pygraphviz") is None:
+        raise SqlxError("To draw the graph, install airflow-sqlx[page] where the UI runs. The list below is complete.")
     command = [sys.executable, "-P", "-c", _RUN_DOT]
     try:
         return subprocess.run(

@@ -51,6 +51,8 @@ class Preview(Struct, kw_only=True):
 
     version: str
     steps: dict[str, tuple[Effect, Origin]]
+    # The parameters under the keys that this DAG has for them.
+    conf: dict[str, Any]
     paused: bool
     stale: bool
     # The logical date for a run triggered now. A browser's clock may be wrong.
@@ -73,7 +75,8 @@ def preview_of(dag: StoredDag, parameters: Mapping[str, Any]) -> Preview:
     """Return the preview of a run with these parameters. Raise SqlxError if they are invalid."""
     steps = {key: (effect_of(dag.outline[key], step), step.origin) for key, step in dag.select(parameters).items()}
     paused, stale = read_dag_status(dag.dag_id)
-    return Preview(version=dag.version, steps=steps, paused=paused, stale=stale, now=datetime.now(UTC))
+    conf = {key: parameters[name] for name, key in dag.keys.items() if name in parameters}
+    return Preview(version=dag.version, steps=steps, conf=conf, paused=paused, stale=stale, now=datetime.now(UTC))
 
 
 def _entry(manifest: Manifest, key: str) -> Entry:

@@ -1,14 +1,18 @@
 """The data for the Run report view. It comes from the run's task instances, so later DAG versions do not affect it."""
 
+from contextlib import suppress
+from typing import Any
+
 from msgspec import Struct
 
+from airflow_sqlx.errors import SqlxError
 from airflow_sqlx.planning.plan import Mode
 from airflow_sqlx.provider.compat.database import TaskRow, read_newest_run_ids, read_run, read_task_instances
 from airflow_sqlx.provider.dags.appearance import is_incremental_label
 from airflow_sqlx.provider.dags.manifest import PLAN_TASK_TYPE
 from airflow_sqlx.provider.operators.action import SqlxActionOperator
 from airflow_sqlx.provider.operators.plan import SqlxFinishOperator
-from airflow_sqlx.provider.ui.stored_dag import NotFound
+from airflow_sqlx.provider.ui.stored_dag import NotFound, latest_version
 from airflow_sqlx.provider.ui.stored_reports import Details, Summary, read_details, read_summaries
 
 _RUNS_LISTED = 100
@@ -58,7 +62,7 @@ def report_of(dag_id: str, run_id: str) -> RunReport:
     failed = [task for task in tasks if task.state == "failed"]
     return RunReport(
         state=run.state,
-        dry_run=run.conf.get("dry_run") is True,
+        dry_run=_is_dry_run(dag_id, run.conf),
         failed_plans=[task.task_id for task in failed if task.operator == PLAN_TASK_TYPE],
         failed_finishes=[task.task_id for task in failed if task.operator == SqlxFinishOperator.__name__],
         bytes_billed=sum(row.report.bytes_billed or 0 for row in rows if row.report),
@@ -71,6 +75,13 @@ def details_of(dag_id: str, run_id: str, task_id: str) -> Details:
     if (details := read_details(dag_id, run_id, task_id)) is None:
         raise NotFound("This task has no report.")
     return details
+
+
+def _is_dry_run(dag_id: str, conf: dict[str, Any]) -> bool:
+    with suppress(SqlxError):
+        dag = latest_version(dag_id)
+        conf = dag.defaults | dag.by_name(conf)
+    return conf.get("dry_run") is True
 
 
 def _row(task: TaskRow, summaries: dict[str, Summary]) -> Row:

@@ -11,7 +11,7 @@ from airflow_sqlx.graph.outline import Node, Outline, restrict
 from airflow_sqlx.graph.selection import Selected
 from airflow_sqlx.provider.compat.serialized_dag import DagContents, read_latest_contents, read_latest_hash
 from airflow_sqlx.provider.dags.manifest import ERRORS_TAG
-from airflow_sqlx.runs.parameters import NAMES, all_run_vars, read_parameters, select_actions
+from airflow_sqlx.runs.parameters import NAMES, all_run_vars, parameter_keys, prefixed, read_parameters, select_actions
 
 
 class NotFound(SqlxError):
@@ -38,7 +38,12 @@ class StoredDag:
         self.run_vars = all_run_vars(self.manifests)
         # Tasks other than the actions and each project's `plan`, `finish` and `done`.
         self.has_other_tasks = contents.task_count > len(self.outline) + 3 * len(self.manifests)
-        self.defaults = contents.param_defaults
+        self.keys = parameter_keys(contents.param_defaults)
+        self.defaults = self.by_name(contents.param_defaults)
+
+    def by_name(self, conf: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the run parameters in a conf, under their usual names."""
+        return {name: conf[key] for name, key in self.keys.items() if key in conf}
 
     def select(self, values: Mapping[str, Any]) -> dict[str, Selected]:
         """Return what these run parameters select, by task id. Raise SqlxError for what `plan` would refuse."""
@@ -65,7 +70,7 @@ def latest_version(dag_id: str) -> StoredDag:
 
 @lru_cache(maxsize=16)
 def _load(dag_id: str, version: str) -> StoredDag:
-    contents = read_latest_contents(dag_id, NAMES)
+    contents = read_latest_contents(dag_id, {*NAMES, *map(prefixed, NAMES)})
     if (dag := StoredDag(dag_id, version, contents)).manifests:
         return dag
     if ERRORS_TAG in contents.tags:

@@ -94,7 +94,21 @@ const session = {
 
 function openSession(projectConfig) {
   givenConfig = { ...UNSET, ...projectConfig };
-  session.projectConfig = Object.assign(Object.create(UNSET), { vars: {} }, projectConfig);
+  session.projectConfig = Object.assign(Object.create(UNSET), projectConfig, { vars: watched(projectConfig.vars ?? {}) });
+}
+
+// Notes which vars the project reads, and where it first reads one that has no value.
+function watched(vars) {
+  const note = (name) => typeof name === "string" && (state.varsRead[name] = true);
+  const noting = (trap) => (target, name) => (note(name), Reflect[trap](target, name));
+  return new Proxy(vars, {
+    has: noting("has"),
+    getOwnPropertyDescriptor: noting("getOwnPropertyDescriptor"),
+    get(target, name) {
+      if (note(name) && !(name in target) && name !== "toJSON") state.varsMissing[name] ??= [state.file, String(new Error().stack)];
+      return target[name];
+    },
+  });
 }
 
 // Defines an action from a YAML file, whose SQL is plain text.

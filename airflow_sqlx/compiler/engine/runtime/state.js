@@ -2,7 +2,7 @@
 
 // Python writes the error messages. A failure only records the facts: `stack` is the stack trace, and `file` is the
 // file being loaded or rendered.
-const state = { file: "", rendering: "", failures: [], logs: [], readsClock: false };
+const state = { file: "", rendering: "", failures: [], logs: [], readsClock: false, varsRead: {}, varsMissing: {} };
 
 function fail(kind, facts, stack = new Error().stack) {
   state.failures.push({ kind, file: state.file, stack: String(stack), ...facts });

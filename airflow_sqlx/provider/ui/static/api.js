@@ -1,5 +1,7 @@
 // Requests to the plugin and to Airflow's own REST API. Both are authenticated by Airflow's login cookie.
 
+import { API } from "./airflow.js";
+
 export const query = new URLSearchParams(location.search);
 export const dagPath = `dags/${encodeURIComponent(query.get("dag"))}`;
 
@@ -19,7 +21,7 @@ function errorMessage(status, detail) {
 }
 
 export const plugin = (name, options) => request(`${dagPath}/${name}`, options);
-export const createRun = (body) => request(`../api/v2/${dagPath}/dagRuns`, { body });
+export const createRun = (body) => request(`${API}/${dagPath}/dagRuns`, { body });
 
 /** Returns a function that passes on a request's result or error, unless a later request has been made since. */
 export function latestOnly(onResult, onError) {

@@ -1,5 +1,6 @@
-// The page is a frame inside Airflow's UI, on the same origin. Only this module touches that UI.
+// On Airflow 3 the page is a frame inside the UI, on the same origin. Only this module touches that UI.
 
+import { logPath } from "./airflow.js";
 import { dagPath } from "./api.js";
 import { html } from "./dom.js";
 
@@ -16,8 +17,7 @@ export function followTheme() {
 }
 
 export function logLink(label, runId, taskId) {
-  const path = `../${dagPath}/runs/${encodeURIComponent(runId)}/tasks/${encodeURIComponent(taskId)}`;
-  const { href } = new URL(path, location.href);
+  const { href } = new URL(logPath(dagPath, runId, taskId), location.href);
   // A plain link would open Airflow's UI inside this frame, so navigate with its router instead.
   const onclick = (event) => {
     if (parent === window) return;

@@ -38,7 +38,7 @@ export async function confirmRun(previewAgain, onTriggered) {
     if (!dialog.open) return;
     if (current?.version !== confirmed.version) return ask(current, "The DAG has just changed. Check the run again.");
     try {
-      const run = await createRun({ conf: confirmed.parameters, logical_date: current.now });
+      const run = await createRun({ conf: confirmed.conf, logical_date: current.now });
       dialog.close();
       onTriggered(run.dag_run_id);
     } catch (error) {

@@ -1,4 +1,4 @@
-"""The Airflow plugin. Every Airflow process imports this module, including each task, so keep its imports light."""
+"""The page as tabs of Airflow 3's UI."""
 
 from typing import Any
 from urllib.parse import quote
@@ -30,7 +30,7 @@ class _LazyPage:
     """An ASGI app that imports the page, and FastAPI with it, at the first request."""
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        from airflow_sqlx.provider.ui.app import app
+        from airflow_sqlx.provider.compat.airflow3.web import app
 
         await app(scope, receive, send)
 

@@ -1,0 +1,71 @@
+"""Sends the alerts of `on_failure` and `on_warning` through Airflow's own notifiers."""
+
+import logging
+from collections.abc import Iterable
+from html import escape
+from importlib import import_module
+from inspect import signature
+from typing import Any
+
+from airflow_sqlx.config.airflow_yaml import DagEntry
+from airflow_sqlx.config.dag_options import Notifier
+from airflow_sqlx.provider.compat.sdk import Context, redact
+
+log = logging.getLogger(__name__)
+
+_MAX_CAUSE_LENGTH = 2000
+# What a notifier says where its arguments leave that open, by the names that Airflow's notifiers have for it.
+_DEFAULT_TEXTS = {
+    "subject": "{{ sqlx.title }}",
+    "title": "{{ sqlx.title }}",
+    "html_content": "<pre>{{ sqlx.message | e }}</pre>",
+    **dict.fromkeys(("text", "message", "message_body", "body", "summary", "description"), "{{ sqlx.message }}"),
+}
+
+
+def check_notifiers(entry: DagEntry) -> None:
+    """Raise CompileError for a notifier that cannot be made, so that it shows before an alert is lost."""
+    for key in ("on_failure", "on_warning"):
+        for notifier in getattr(entry.options, key):
+            try:
+                _make(notifier)
+            except ImportError as error:
+                raise entry.error(key, f"{notifier.path} cannot be imported: {error}. Install its provider.") from None
+            except (TypeError, ValueError, OSError) as error:
+                raise entry.error(key, f"{notifier.path}: {error}") from None
+
+
+def alert_on_failure(context: Context) -> None:
+    """The failure callback of our tasks. Airflow calls it after the last try, also where the worker has died."""
+    task: Any = context["task"]
+    cause = context.get("exception") or "The task was stopped, or its worker was lost."
+    send_alerts(task.on_failure, context, "failed", str(cause))
+
+
+def send_alerts(notifiers: Iterable[Notifier], context: Context, outcome: str, cause: str) -> None:
+    """Tell each notifier what became of the task. One that fails stops neither the others nor the task."""
+    ti: Any = context["ti"]
+    action = getattr(context["task"], "action_id", ti.task_id)
+    cause = str(redact(cause))[:_MAX_CAUSE_LENGTH]
+    title = f"{ti.dag_id}: {action} {outcome}"
+    facts = {"action": action, "cause": cause, "log_url": ti.log_url, "title": title}
+    facts["message"] = f"{title} in the run {ti.run_id}.\n{cause}\n{ti.log_url}"
+    for notifier in notifiers:
+        # Slack would take `<!channel>` in an error for a mention.
+        texts = {key: escape(text, quote=False) for key, text in facts.items()} if ".slack." in notifier.path else facts
+        try:
+            _make(notifier)({**dict(context.items()), "sqlx": texts})
+        except Exception:  # A notifier can raise anything.
+            log.exception("%s could not send its alert.", notifier.path)
+
+
+def _make(notifier: Notifier) -> Any:
+    """Return the notifier. Its path has been checked to lie in a provider's `notifications` package."""
+    module, _, name = notifier.path.rpartition(".")
+    kind = getattr(import_module(module), name, None)
+    if not isinstance(kind, type) or not any(base.__name__ == "BaseNotifier" for base in kind.__mro__[1:]):
+        raise TypeError("it is not a notifier.")
+    accepted = signature(kind).parameters
+    if "template" in notifier.args:
+        return kind(**notifier.args)
+    return kind(**{key: text for key, text in _DEFAULT_TEXTS.items() if key in accepted} | notifier.args)
