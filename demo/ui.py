@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import secrets
+import shutil
 import signal
 import socket
 import subprocess
@@ -86,6 +87,7 @@ def serve(folder: Path, wanted_port: int) -> None:
         url = f"http://{HOST}:{port}"
         configure_airflow(home, warehouse_url)
         configure_servers(url)
+        configure_sqlite(home)
         password = ensure_password(home)
         airflow.run("db", "migrate")
         airflow.start("api-server", "--host", HOST, "--port", str(port))
@@ -110,6 +112,12 @@ def configure_servers(url: str) -> None:
         AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION="False",
         AIRFLOW__CORE__PARALLELISM="4",
     )
+
+
+def configure_sqlite(home: Path) -> None:
+    """Put the settings with which SQLite survives several processes where Airflow looks for them."""
+    (home / "config").mkdir(exist_ok=True)
+    shutil.copy(Path(__file__).with_name("airflow_local_settings.py"), home / "config")
 
 
 def ensure_password(home: Path) -> str:

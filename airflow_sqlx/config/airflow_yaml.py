@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,7 +24,7 @@ _SHELL_VARIABLE = re.compile(r"\$\{\w[^}]*\}|^\$[A-Z_]+$")
 # Prose and regular expressions, in which such marks may be meant as they are.
 _FREE_TEXT = ("description", "doc_md", "pattern")
 _RENDERED = ("vars", "args")
-_MOST_WRONG_LINES = 50
+_MOST_WRONG_LINES = 10
 
 
 class UnknownDag(SqlxError):
@@ -110,11 +111,14 @@ def read_valid_keys(project_dir: Path, env: str = "") -> ProjectFile:
         try:
             return _parse("\n".join(lines), env)
         except CompileError as error:
-            # The parser may notice a mistake only on a later line, which is then already gone.
             written = [number for number, line in enumerate(lines[: error.errors[0].line]) if line.strip()]
-            if not written:
-                break
-            lines = _without_key(lines, written[-1])
+        if not written:
+            break
+        # The parser notices an open bracket or quote only on a later line.
+        for suspect in reversed(written[-_MOST_WRONG_LINES:]):
+            with suppress(CompileError):
+                return _parse("\n".join(_without_key(lines, suspect)), env)
+        lines = _without_key(lines, written[-1])
     return ProjectFile()
 
 

@@ -3,4 +3,4 @@ description: A day of a small shop, from the checkout's export to the reports
 schedule: "@daily"
 start_date: 2026-01-01
 vars:
-  day: "{{ ds }}"
+  day: "{{ local_ds }}"

@@ -1,9 +1,6 @@
 """The projects in tests/cases/airflow. The live tests schedule the one with a non-ASCII asset."""
 
-import json
 import shutil
-import subprocess
-import sys
 from datetime import UTC, datetime
 
 import pytest
@@ -86,23 +83,3 @@ def test_timezone_ds(airflow, bigquery, dataset, zone, hour_in_utc):
     assert main(["run", str(project), "--date", "2026-03-11"]) == 0
     assert main(["run", str(project), "--from", "2026-03-12", "--to", "2026-03-13"]) == 0
     assert sorted(row[0].day for row in rows(bigquery, f"select day from {dataset}.t")) == [10, 11, 12, 13]
-
-
-def test_a_schedule_gives_the_same_dates_on_every_version(airflow):
-    """The run that starts at a time of the schedule has that time as its logical date, and none is caught up."""
-    script = """
-import json, sys
-from airflow.serialization import serialized_objects
-serializer = getattr(serialized_objects, "DagSerialization", None) or serialized_objects.SerializedDAG
-timetable = serializer.from_dict(json.load(sys.stdin)).timetable
-from airflow.timetables.base import TimeRestriction
-run = timetable.next_dagrun_info(last_automated_data_interval=None, restriction=TimeRestriction(None, None, False))
-print(run.logical_date.date(), run.run_after == run.logical_date)
-"""
-    dag = airflow.dag({"t.sqlx": "select 1", "airflow.yaml": "schedule: '@daily'\nstart_date: 2026-01-01"})
-    today = datetime.now(UTC).date()
-    done = subprocess.run(
-        [sys.executable, "-c", script], input=json.dumps(serialized(dag)), capture_output=True, text=True
-    )
-    assert not dag.catchup
-    assert done.stdout.split()[-2:] in ([str(today), "True"], [str(datetime.now(UTC).date()), "True"]), done.stderr

@@ -208,7 +208,8 @@ def test_a_task_works_alone(airflow, values, dataset):
             "--task-params",
             parameters,
         ]
-        subprocess.run(command, check=True, capture_output=True)
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr[-2000:]
         assert values("a") == expected
 
 

@@ -6,19 +6,19 @@ import shutil
 import signal
 import subprocess
 import sys
+import sysconfig
+import venv
 from contextlib import ExitStack, contextmanager
-from importlib.metadata import version
 from pathlib import Path
 from urllib.parse import quote
 
 import httpx
 
-from tests.support.airflow_home import LOADER, airflow_environment
+from tests.support.airflow_home import IS_AIRFLOW_2, LOADER, airflow_environment
 from tests.support.projects import write_project
 from tests.system.servers import Server, free_port, is_listening, postgres, wait_until
 
 AIRFLOW = str(Path(sys.executable).with_name("airflow"))
-AIRFLOW_VERSION = tuple(map(int, version("apache-airflow").split(".")[:2]))
 PASSWORDS = {"admin": "admin-password", "viewer": "viewer-password"}
 # Tasks are forked from these processes, so importing once here saves seconds in each of them.
 _PRELOAD = """
@@ -31,13 +31,20 @@ if "worker" in sys.argv:
     def preload(**_):
         import airflow.providers.google.cloud.hooks.bigquery, sqlglot.dialects.bigquery
         import airflow_sqlx.provider.dags.loader, airflow_sqlx.provider.operators.project_run
+
+if "triggerer" in sys.argv:
+    import os
+    import gcloud.aio.bigquery.bigquery
+
+    # Google's trigger polls with one library and cancels with another, and only the first takes a URL.
+    gcloud.aio.bigquery.bigquery.init_api_root = lambda _: (True, os.environ["BIGQUERY_EMULATOR_HOST"] + "/bigquery/v2")
 """
 # Google's hook cannot be imported as early as Airflow's settings are.
 _PRELOAD_PLUGIN = """
 import sys
 from airflow.configuration import conf
 
-if "scheduler" in sys.argv and conf.get("core", "executor") == "LocalExecutor":
+if {"scheduler", "backfill"} & set(sys.argv) and conf.get("core", "executor") == "LocalExecutor":
     import airflow.providers.google.cloud.hooks.bigquery, sqlglot.dialects.bigquery
 """
 
@@ -55,12 +62,12 @@ class LiveAirflow:
     # In seconds: how long a wait may take, and how often it asks.
     patience, pause = 240, 0.5
 
-    def __init__(self, home, database, warehouse_url, settings):
+    def __init__(self, home, database, warehouse_url, settings, sub_path):
         self.home = home
         self.dags = home / "dags"
         self.servers = {}
         self.port = free_port()
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url = f"http://127.0.0.1:{self.port}{sub_path}"
         self.environment = {
             **{key: value for key, value in os.environ.items() if not key.startswith("AIRFLOW")},
             **airflow_environment(home, warehouse_url),
@@ -82,6 +89,7 @@ class LiveAirflow:
             "AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL": "2",
             "AIRFLOW__OPENLINEAGE__DISABLED": "true",
             "AIRFLOW__SQLX__CACHE_DIR": str(home / "cache"),
+            **(self._airflow_2_settings() if IS_AIRFLOW_2 else {}),
             **settings,
         }
         write_files = {
@@ -94,6 +102,30 @@ class LiveAirflow:
             (home / name).write_text(text)
         self.dags.mkdir()
         self.cli("db", "migrate")
+        self.bare_python = _python_without_this_package(home / "bare")
+
+    def _airflow_2_settings(self):
+        return {
+            "AIRFLOW__API__AUTH_BACKENDS": "airflow.api.auth.backend.basic_auth,airflow.api.auth.backend.session",
+            "AIRFLOW__CORE__EXECUTOR": "LocalExecutor",
+            "AIRFLOW__CORE__MIN_SERIALIZED_DAG_FETCH_INTERVAL": "0",
+            "AIRFLOW__SCHEDULER__DAG_DIR_LIST_INTERVAL": "2",
+            "AIRFLOW__SCHEDULER__JOB_HEARTBEAT_SEC": "2",
+            "AIRFLOW__SCHEDULER__MIN_FILE_PROCESS_INTERVAL": "3600",
+            "AIRFLOW__SCHEDULER__STANDALONE_DAG_PROCESSOR": "true",
+            "AIRFLOW__WEBSERVER__BASE_URL": self.url,
+            "AIRFLOW__WEBSERVER__SECRET_KEY": "test",
+            "AIRFLOW__WEBSERVER__WEB_SERVER_HOST": "127.0.0.1",
+            "AIRFLOW__WEBSERVER__WEB_SERVER_PORT": str(self.port),
+            "AIRFLOW__WEBSERVER__WORKERS": "1",
+            "AIRFLOW__WEBSERVER__WORKER_REFRESH_BATCH_SIZE": "0",
+        }
+
+    def add_users(self, **roles):
+        """Add users to the FAB auth manager, each with one role."""
+        for user, role in roles.items():
+            names = ("-u", user, "-f", user, "-l", user, "-e", f"{user}@localhost")
+            self.cli("users", "create", *names, "-r", role, "-p", f"{user}-password")
 
     def cli(self, *arguments):
         done = subprocess.run([AIRFLOW, *arguments], env=self.environment, capture_output=True, text=True)
@@ -103,8 +135,21 @@ class LiveAirflow:
     def serve(self, name, *arguments, **settings):
         self.servers[name] = Server([AIRFLOW, *arguments], self.home / f"{name}.log", env=self.environment | settings)
 
-    def start(self, *, scheduler=True):
-        self.serve("api-server", "api-server")
+    def serve_without_this_package(self, name, *arguments):
+        options = {"env": self.environment | {"PYTHONPATH": ""}, "cwd": self.home}
+        attempt = subprocess.run(
+            [self.bare_python, "-c", "import airflow_sqlx"], capture_output=True, text=True, **options
+        )
+        assert "No module named 'airflow_sqlx'" in attempt.stderr
+        self.servers[name] = Server(
+            [self.bare_python, "-m", "airflow", *arguments], self.home / f"{name}.log", **options
+        )
+
+    def start(self, *, scheduler=True, page=True):
+        if IS_AIRFLOW_2 or "AIRFLOW__CORE__AUTH_MANAGER" in self.environment:
+            self.add_users(admin="Admin", viewer="Viewer")
+        serve = self.serve if page else self.serve_without_this_package
+        serve("api-server", "webserver" if IS_AIRFLOW_2 else "api-server")
         self.serve("dag-processor", "dag-processor")
         if scheduler:
             self.serve("scheduler", "scheduler", "--skip-serve-logs")
@@ -119,7 +164,10 @@ class LiveAirflow:
         return wait_until(condition, what, self.patience, self.pause)
 
     def client(self, user):
-        login = httpx.post(f"{self.url}/auth/token", json={"username": user, "password": PASSWORDS[user]}, timeout=120)
+        password = f"{user}-password"
+        if IS_AIRFLOW_2:
+            return httpx.Client(base_url=f"{self.url}/api/v1", auth=(user, password), timeout=120)
+        login = httpx.post(f"{self.url}/auth/token", json={"username": user, "password": password}, timeout=120)
         headers = {"Authorization": f"Bearer {login.raise_for_status().json()['access_token']}"}
         return httpx.Client(base_url=f"{self.url}/api/v2", headers=headers, timeout=120)
 
@@ -153,7 +201,9 @@ class LiveAirflow:
         )
 
     def trigger(self, dag_id, conf=None, logical_date=None, **body):
-        created = self.call("POST", f"/dags/{dag_id}/dagRuns", conf=conf or {}, logical_date=logical_date, **body)
+        if logical_date or not IS_AIRFLOW_2:
+            body["logical_date"] = logical_date
+        created = self.call("POST", f"/dags/{dag_id}/dagRuns", conf=conf or {}, **body)
         return LiveRun(self, dag_id, created["dag_run_id"])
 
     def run(self, dag_id, conf=None, **body):
@@ -233,6 +283,8 @@ class LiveRun:
         """The last try's log."""
         folder = self.airflow.home / "logs" / f"dag_id={self.dag_id}" / f"run_id={self.run_id}" / f"task_id={task_id}"
         latest = max(folder.rglob("*[0-9].log"), key=lambda path: path.stat().st_mtime)
+        if IS_AIRFLOW_2:
+            return latest.read_text()
         records = map(json.loads, latest.read_text().splitlines())
         return "\n".join(
             "\n".join([str(record["event"]), *(error["exc_value"] for error in record.get("error_detail") or [])])
@@ -240,17 +292,34 @@ class LiveRun:
         )
 
     def mark(self, task_id, state):
-        self.airflow.call("PATCH", f"{self.path}/taskInstances/{task_id}", new_state=state)
+        self.airflow.call(
+            "PATCH",
+            f"{self.path}/taskInstances/{task_id}",
+            new_state=state,
+            **{"dry_run": False} if IS_AIRFLOW_2 else {},
+        )
         return self
 
     def report(self, task_id):
-        return self.airflow.call("GET", f"{self.path}/taskInstances/{task_id}/xcomEntries/report")["value"]
+        return self.airflow.call("GET", f"{self.path}/taskInstances/{task_id}/xcomEntries/report?stringify=false")[
+            "value"
+        ]
+
+
+def _python_without_this_package(folder):
+    """Return an interpreter that has all of this one's packages but ours, whose entry points are gone too."""
+    venv.create(folder, symlinks=True)
+    (packages,) = folder.glob("lib/*/site-packages")
+    for entry in Path(sysconfig.get_path("purelib")).iterdir():
+        if "airflow_sqlx" not in entry.name:
+            (packages / entry.name).symlink_to(entry)
+    return folder / "bin/python"
 
 
 @contextmanager
-def live_airflow(home, warehouse_url, *, scheduler=True, **settings):
+def live_airflow(home, warehouse_url, *, scheduler=True, page=True, sub_path="", **settings):
     with ExitStack() as stack:
-        airflow = LiveAirflow(home, stack.enter_context(postgres(home)), warehouse_url, settings)
+        airflow = LiveAirflow(home, stack.enter_context(postgres(home)), warehouse_url, settings, sub_path)
         stack.callback(airflow.stop)
-        airflow.start(scheduler=scheduler)
+        airflow.start(scheduler=scheduler, page=page)
         yield airflow

@@ -3,15 +3,20 @@
 import os
 import re
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
+import httpx
 import psutil
 import requests
 
 from tests.support.warehouse import connect, rows
+from tests.system.servers import wait_until
 
 DEMO = Path(__file__).parents[2] / "demo"
 
@@ -40,19 +45,34 @@ def read_until(stream, text):
     return printed
 
 
-def first_run_state(url, password):
-    token = requests.post(f"{url}/auth/token", json={"username": "admin", "password": password}, timeout=60).json()
-    headers = {"Authorization": f"Bearer {token['access_token']}"}
-    deadline = time.monotonic() + 600
-    while time.monotonic() < deadline:
-        runs = requests.get(f"{url}/api/v2/dags/shop/dagRuns", headers=headers, timeout=60).json()["dag_runs"]
-        if runs and runs[0]["state"] in ("success", "failed"):
-            return runs[0]["state"]
-        time.sleep(1)
-    return "unfinished"
+def api_of(url, password):
+    token = httpx.post(f"{url}/auth/token", json={"username": "admin", "password": password}, timeout=60).json()
+    return httpx.Client(base_url=f"{url}/api/v2", headers={"Authorization": f"Bearer {token['access_token']}"}, timeout=180)
 
 
-def test_the_ui_runs_the_example_on_loopback_and_stops_on_ctrl_c(tmp_path):
+def final_states(api):
+    def states():
+        found = [run["state"] for run in api.get("/dags/shop/dagRuns").raise_for_status().json()["dag_runs"]]
+        return set(found) <= {"success", "failed"} and found
+
+    return wait_until(states, "the runs to end", 900, 2)
+
+
+def backfill_while_another_process_writes(api, database):
+    """Reprocess today's run. The lock is taken as soon as Airflow has stored the backfill and turns to its runs."""
+    today = api.get("/dags/shop/dagRuns").json()["dag_runs"][0]["logical_date"]
+    body = {"dag_id": "shop", "from_date": today, "to_date": today, "reprocess_behavior": "completed"}
+    with ThreadPoolExecutor() as threads, closing(sqlite3.connect(database, 60, isolation_level=None)) as other:
+        reply = threads.submit(api.post, "/backfills", json=body)
+        while not (reply.done() or other.execute("select count(*) from backfill").fetchall()[0][0]):
+            pass
+        other.execute("begin immediate")
+        time.sleep(3)
+        other.execute("commit")
+        reply.result().raise_for_status()
+
+
+def test_the_ui_runs_the_example_on_loopback_survives_a_backfill_and_stops_on_ctrl_c(tmp_path):
     command = [sys.executable, DEMO / "ui.py", "--state", tmp_path, "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as demo:
         try:
@@ -60,7 +80,11 @@ def test_the_ui_runs_the_example_on_loopback_and_stops_on_ctrl_c(tmp_path):
             url, password, warehouse = re.search(r"(?s)Open (\S+)/dags.*password: (\S+).*HOST=(\S+)", printed).groups()
             assert "<html" in requests.get(f"{url}/dags/shop", timeout=60).text
             assert requests.get(f"{url}/api/v2/dags", timeout=60).status_code == 401
-            assert first_run_state(url, password) == "success"
+            api = api_of(url, password)
+            assert final_states(api) == ["success"]
+            backfill_while_another_process_writes(api, tmp_path / "ui/airflow/airflow.db")
+            assert final_states(api) == ["success"]
+            assert api.get("/dags/shop/dagRuns").json()["dag_runs"][0]["run_type"] == "backfill"
             assert rows(connect(warehouse, "demo-shop"), "select count(*) from shop.price_history") == [(4,)]
 
             family = psutil.Process(demo.pid).children(recursive=True)

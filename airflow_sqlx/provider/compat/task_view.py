@@ -153,6 +153,10 @@ class TaskView(ABC):
     def logical_date_of(self, dag_id: str, run_id: str) -> datetime | None:
         """Return another run's logical date, or None if it has none or is gone."""
 
+    @abstractmethod
+    def show_template_fields(self, operator: Any) -> None:
+        """Have Rendered Templates show the operator's template fields as they are now."""
+
     def backfill_command(self) -> BackfillCommand | None:
         """Return the command that the run belongs to, where Airflow says."""
         return None

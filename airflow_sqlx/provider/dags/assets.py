@@ -40,6 +40,9 @@ def asset_named(uri: str) -> Asset:
     """Return the asset that a user's URI means. Airflow stores only ASCII, so other letters are quoted, as ours are."""
     if len(quoted := quote(uri, safe=string.punctuation)) > MAX_URI_LENGTH:
         raise ValueError(f"an asset's URI may have {MAX_URI_LENGTH} characters.")
+    # Airflow 2 would only warn, and wait for ever.
+    if uri.startswith("bigquery://") and not target_of(uri.rstrip("/")):
+        raise ValueError(f"{uri!r} must have the form bigquery://project/dataset/table.")
     return Asset(quoted)
 
 

@@ -15,6 +15,7 @@ from airflow_sqlx.provider.compat.sdk import (
     AirflowSkipException,
     Context,
 )
+from airflow_sqlx.provider.compat.task_view import TaskView
 from airflow_sqlx.provider.dags.airflow_settings import provider_settings
 from airflow_sqlx.provider.dags.arguments import dag_arguments
 from airflow_sqlx.provider.dags.manifest import ERRORS_TAG
@@ -37,8 +38,6 @@ class SqlxWaitOperator(SqlxOperator):
         self.errors = errors
 
     def execute(self, context: Context) -> None:
-        from airflow_sqlx.provider.compat.task_view import TaskView
-
         now = datetime.now(UTC)
         if now - (TaskView.of(context).first_reschedule_date() or now) >= _MAX_WAIT:
             raise AirflowFailException(self.errors)
@@ -56,8 +55,6 @@ class SqlxErrorsOperator(SqlxOperator):
         self.errors = errors
 
     def execute(self, context: Context) -> None:
-        from airflow_sqlx.provider.compat.task_view import TaskView
-
         airflow, dag_id = TaskView.of(context), self.dag_id.removesuffix(ERRORS_SUFFIX)
         if not self.errors:
             raise AirflowSkipException("The project has been fixed.")

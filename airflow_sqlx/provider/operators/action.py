@@ -11,6 +11,7 @@ from airflow_sqlx.graph.model import Action, Assertion
 from airflow_sqlx.planning.plan import Plan
 from airflow_sqlx.provider.compat.dag_building import callbacks
 from airflow_sqlx.provider.compat.sdk import AirflowException, AirflowSkipException, Context, conf, redact
+from airflow_sqlx.provider.compat.task_view import TaskView
 from airflow_sqlx.provider.dags.assets import holds_data, lineage
 from airflow_sqlx.provider.operators.alerts import send_alerts
 from airflow_sqlx.provider.operators.base import SqlxOperator
@@ -207,13 +208,12 @@ class SqlxActionOperator(SqlxOperator):
         )
         for link in self.operator_extra_links:
             link.store(self, context)
+        TaskView.of(context).show_template_fields(self)
 
     def mark_success(self, context: Context) -> None:
         """Send the success marker, if the action needs one. After that, clearing the task runs it again."""
         if not (self._warehouse and self.report and self.report.success_marker):
             return
-        from airflow_sqlx.provider.compat.task_view import TaskView
-
         if TaskView.of(context).success_stands():
             self._warehouse.mark_success(self.report)
 

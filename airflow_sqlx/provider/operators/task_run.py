@@ -138,7 +138,7 @@ class TaskRun:
             date=run_date(
                 project.options, variables, given, dates.logical_date, self.schedule, on_schedule=on_schedule
             ),
-            clock=self.airflow.run_after(),
+            clock=_plain(self.airflow.run_after()),
             variables={name: value for name, value in variables.items() if name not in secret},
             secret_templates=secret,
             given=tuple(given),
@@ -165,8 +165,9 @@ class TaskRun:
         return stored if stored.run_id == self.dag_run.run_id else None
 
     def _own_dates(self) -> RunDates:
-        logical_date = self.dag_run.logical_date or self.airflow.run_after()
-        return RunDates(logical_date, self.dag_run.data_interval_start, self.dag_run.data_interval_end)
+        run = self.dag_run
+        interval = (moment and _plain(moment) for moment in (run.data_interval_start, run.data_interval_end))
+        return RunDates(_plain(run.logical_date or self.airflow.run_after()), *interval)
 
     def _dates(self) -> list[RunDates]:
         """Return the dates of the writes that started the run, the latest last, or else the run's own."""
@@ -190,6 +191,11 @@ class TaskRun:
             if moment := getattr(dates, key):
                 context[key] = date_context(moment)["logical_date"]
         return render_vars(templates, context, self.dag.get_template_env(force_sandboxed=True))
+
+
+def _plain(moment: datetime) -> datetime:
+    """Return a moment in UTC, and not as Pendulum's subclass, which cannot be encoded."""
+    return datetime.fromisoformat(moment.isoformat()).astimezone(UTC)
 
 
 def _dates_in(extra: Mapping[str, Any]) -> RunDates | None:

@@ -5,7 +5,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.system.live_airflow import PASSWORDS
+from tests.support.airflow_home import IS_AIRFLOW_2
 
 # Playwright already turns off background networking, updates and sync.
 FLAGS = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
@@ -24,11 +24,11 @@ def log_in(browser, url, user, **options):
     context = browser.new_context(**{"base_url": url, "viewport": {"width": 1600, "height": 1000}, **options})
     context.set_default_timeout(PATIENCE_MS)
     page = context.new_page()
-    page.goto("/auth/login")
+    page.goto(f"{url}/login/" if IS_AIRFLOW_2 else f"{url}/auth/login")
     page.locator("input[name=username]").fill(user)
-    page.locator("input[name=password]").fill(PASSWORDS[user])
-    page.locator("button[type=submit]").click()
-    page.wait_for_url(lambda address: "/auth/" not in address, wait_until="commit")
+    page.locator("input[name=password]").fill(f"{user}-password")
+    page.locator("[type=submit]").click()
+    page.wait_for_url(lambda address: "/login" not in address, wait_until="commit")
     return page
 
 

@@ -1,8 +1,13 @@
 import pytest
 
+from tests.support.airflow_home import IS_AIRFLOW_2
+from tests.support.mail import mail_server
 from tests.support.proxy import Proxy
 from tests.support.warehouse import rows
 from tests.system.live_airflow import live_airflow
+
+# Backfills and Airflow's own pages have nothing in common between the major versions.
+collect_ignore = ["test_backfills.py", "test_trigger_form.py"] if IS_AIRFLOW_2 else ["test_airflow_2.py"]
 
 
 @pytest.fixture(scope="session")
@@ -14,7 +19,8 @@ def proxy(warehouse_url):
 @pytest.fixture(scope="session")
 def airflow(tmp_path_factory, proxy):
     """One live Airflow for the session. Each test brings DAGs of its own."""
-    with live_airflow(tmp_path_factory.mktemp("airflow"), proxy.url) as live:
+    with mail_server() as (inbox, mail), live_airflow(tmp_path_factory.mktemp("airflow"), proxy.url, **mail) as live:
+        live.inbox = inbox
         yield live
 
 
@@ -30,6 +36,7 @@ def gate(airflow, dataset):
     airflow.call("POST", "/pools", name=dataset, slots=8)
 
     def set_open(is_open):
-        airflow.call("PATCH", f"/pools/{dataset}", pool=dataset, slots=8 if is_open else 0, include_deferred=False)
+        name = {"name" if IS_AIRFLOW_2 else "pool": dataset}
+        airflow.call("PATCH", f"/pools/{dataset}", **name, slots=8 if is_open else 0, include_deferred=False)
 
     return set_open

@@ -12,7 +12,7 @@ BLIND = 'config { type: "incremental" } select 1 as n'
 
 @pytest.fixture(scope="module")
 def triggerer(airflow):
-    airflow.serve("triggerer", "triggerer", "--skip-serve-logs")
+    airflow.serve_without_this_package("triggerer", "triggerer", "--skip-serve-logs")
     yield airflow.servers["triggerer"]
     airflow.servers.pop("triggerer").stop()
 

@@ -7,8 +7,8 @@ from uuid import uuid4
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.airflow_home import AIRFLOW_VERSION, IMPORTS, IS_AIRFLOW_2
 from tests.support.warehouse import connect, rows
-from tests.system.live_airflow import AIRFLOW_VERSION
 from tests.system.servers import wait_until
 
 pytest_plugins = ["tests.system.airflow.browser"]
@@ -27,16 +27,24 @@ PROJECT = {
 def dag_id(airflow):
     """Also the name of the project's dataset."""
     name = f"page_{uuid4().hex[:8]}"
-    (airflow.dags / f"{name}_other.py").write_text(f"from airflow.sdk import DAG\ndag = DAG('{name}_other')\n")
+    (airflow.dags / f"{name}_other.py").write_text(f"{IMPORTS}\ndag = DAG('{name}_other')\n")
     airflow.deploy(name, PROJECT, name)
     return name
 
 
 class Tab:
-    def __init__(self, window, dag_id, framed=False):
+    def __init__(self, window, dag_id, framed=False, base=""):
         """Airflow's UI takes seconds to load, so a test that does not need it opens the frame's own address."""
-        window.goto(f"/dags/{dag_id}/plugin/sqlx" if framed else f"/sqlx/?dag={dag_id}")
-        self.frame = window.frame_locator("iframe") if framed else window
+        self.frame = window
+        if not framed:
+            window.goto(f"{base}/sqlx/?dag={dag_id}")
+        elif IS_AIRFLOW_2:
+            window.goto(f"{base}/dags/{dag_id}/grid")
+            window.get_by_role("button", name="DAG Docs").click()
+            window.get_by_role("link", name="SQLX: preview").click()
+        else:
+            window.goto(f"{base}/dags/{dag_id}/plugin/sqlx")
+            self.frame = window.frame_locator("iframe")
         self.role = self.frame.get_by_role
         self.summary = self.role("status", name="Summary")
         self.dialog = self.role("dialog")
@@ -105,9 +113,14 @@ def test_preview_a_refresh_trigger_it_and_read_its_report(airflow, admin, dag_id
     assert admin.evaluate("window.injected") is None
     assert hosts - {""} == {urlsplit(airflow.url).netloc}
     tab.role("link", name="Open the task's log").click()
-    expect(admin.get_by_role("link", name="Rendered Templates")).to_be_visible()
-
-    admin.goto(f"/dags/{dag_id}/runs/{run.run_id}/plugin/sqlx-report")
+    if IS_AIRFLOW_2:
+        expect(admin.get_by_text(f"Done with proj.{dag_id}.events")).to_be_visible()
+        links = airflow.call("GET", f"{run.path}/taskInstances/{dag_id}.events/links")
+        assert f"d={dag_id}&t=events" in links["BigQuery table"]
+        admin.goto(airflow.call("GET", f"{run.path}/taskInstances/plan/links")["SQLX Report"])
+    else:
+        expect(admin.get_by_role("link", name="Rendered Templates")).to_be_visible()
+        admin.goto(f"/dags/{dag_id}/runs/{run.run_id}/plugin/sqlx-report")
     expect(tab.rows).to_contain_text(["warning", "events", "ledger"])
 
 
@@ -168,8 +181,9 @@ def test_a_paused_dag_says_so_and_a_deploy_asks_for_a_new_confirmation(airflow, 
 
 def test_an_anonymous_request_is_refused(airflow, browser, dag_id):
     window = browser.new_page(base_url=airflow.url)
-    for path in (f"?dag={dag_id}", f"dags/{dag_id}/catalogue", f"dags/{dag_id}/report?run_id=any"):
-        assert window.goto(f"/sqlx/{path}").status == 401
+    assert window.request.get(f"/sqlx/?dag={dag_id}", max_redirects=0).status == (302 if IS_AIRFLOW_2 else 401)
+    for path in (f"dags/{dag_id}/catalogue", f"dags/{dag_id}/report?run_id=any"):
+        assert window.request.get(f"/sqlx/{path}").status == 401
     assert window.request.post(f"/sqlx/dags/{dag_id}/preview", data={}).status == 401
 
 
@@ -186,6 +200,7 @@ def test_a_viewer_can_preview_and_cannot_trigger(airflow, viewer, dag_id):
     assert len(airflow.runs(dag_id)) == runs_before
 
 
+@pytest.mark.skipif(IS_AIRFLOW_2, reason="a plugin cannot add a tab")
 def test_the_tab_is_on_our_dags_and_follows_the_theme(airflow, admin, dag_id):
     link = admin.locator("a[href$='/plugin/sqlx']")
     admin.goto(f"/dags/{dag_id}")

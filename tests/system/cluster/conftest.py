@@ -1,4 +1,4 @@
-"""One Airflow as Cloud Composer has it: two schedulers that lack this package, and Celery workers that have it.
+"""One Airflow as Cloud Composer has it: only its Celery workers and its DAG processor can import this package.
 
 These tests mostly wait, so all that are selected run at the same time, each in a thread. They must keep to DAGs and
 datasets of their own, and can take no fixture but `cluster`.
@@ -6,11 +6,7 @@ datasets of their own, and can take no fixture but `cluster`.
 
 import json
 import shutil
-import subprocess
-import sysconfig
-import venv
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
@@ -18,7 +14,7 @@ from tests.support.airflow_home import LOADER
 from tests.support.proxy import Proxy
 from tests.support.warehouse import rows
 from tests.system.live_airflow import live_airflow
-from tests.system.servers import Server, redis
+from tests.system.servers import redis
 
 
 class Cluster:
@@ -30,14 +26,8 @@ class Cluster:
         self.outcomes = {}
 
     def start_schedulers(self):
-        home = self.airflow.home
-        python = _python_without_this_package(home / "bare")
-        options = {"env": self.airflow.environment | {"PYTHONPATH": ""}, "cwd": home}
-        attempt = subprocess.run([python, "-c", "import airflow_sqlx"], capture_output=True, text=True, **options)
-        assert "No module named 'airflow_sqlx'" in attempt.stderr
-        for name in ("scheduler", "second-scheduler"):
-            command = [python, "-m", "airflow", "scheduler", "--skip-serve-logs"]
-            self.airflow.servers[name] = Server(command, home / f"{name}.log", **options)
+        for name in ("scheduler", "second-scheduler", "triggerer"):
+            self.airflow.serve_without_this_package(name, name.removeprefix("second-"), "--skip-serve-logs")
 
     def start_worker(self, name, *options, **settings):
         """Start a worker that shares nothing with the others but the dags folder."""
@@ -81,16 +71,6 @@ class Cluster:
         self.airflow.wait_until(held.started.is_set, "a job to start")
 
 
-def _python_without_this_package(folder):
-    """Return an interpreter that has all of this one's packages but ours, whose entry points are gone too."""
-    venv.create(folder, symlinks=True)
-    (packages,) = folder.glob("lib/*/site-packages")
-    for entry in Path(sysconfig.get_path("purelib")).iterdir():
-        if "airflow_sqlx" not in entry.name:
-            (packages / entry.name).symlink_to(entry)
-    return folder / "bin/python"
-
-
 @pytest.fixture(scope="package")
 def cluster(request, tmp_path_factory, warehouse_url, bigquery):
     home = tmp_path_factory.mktemp("cluster")
@@ -105,7 +85,7 @@ def cluster(request, tmp_path_factory, warehouse_url, bigquery):
             "AIRFLOW__SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "2",
             "AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL": "5",
         }
-        with live_airflow(home, proxy.url, scheduler=False, **settings) as airflow:
+        with live_airflow(home, proxy.url, scheduler=False, page=False, **settings) as airflow:
             airflow.patience, airflow.pause = 1200, 4
             running = Cluster(airflow, proxy, bigquery, warehouse_url)
             running.start_schedulers()

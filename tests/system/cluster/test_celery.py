@@ -147,3 +147,13 @@ def test_the_example(cluster):
     # What the error asks for loads the day.
     third.clear("shop.products", "shop.simulate_checkout", downstream=True)
     assert (third.finish().state, orders_by_day()) == ("success", [*loaded, (3, 8, 8), (4, 9, 9)])
+
+
+def test_a_task_is_deferred_to_a_triggerer_that_lacks_this_package(cluster):
+    airflow, name = cluster.airflow, "deferred"
+    airflow.deploy(name, PROJECT | {"airflow.yaml": PROJECT["airflow.yaml"] + "\ndeferrable: true"}, name)
+    held = cluster.proxy.hold_job(write_of(name, 1))
+    run = airflow.trigger(name, logical_date=midnight(1))
+    run.wait_for(f"{name}.t", "deferred")
+    held.release()
+    assert (run.finish().state, cluster.column(f"{name}.t")) == ("success", days(1))

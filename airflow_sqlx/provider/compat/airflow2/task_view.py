@@ -3,9 +3,10 @@
 from collections import defaultdict
 from datetime import datetime, timedelta
 from functools import cached_property
+from typing import Any
 
 from airflow.configuration import conf
-from airflow.models import DagModel, DagRun, TaskInstance, TaskReschedule
+from airflow.models import DagModel, DagRun, TaskInstance, TaskReschedule, taskinstance
 from airflow.models.skipmixin import SkipMixin
 from airflow.utils.session import create_session
 from sqlalchemy import func, select
@@ -70,6 +71,12 @@ class DatabaseView(TaskView):
             for uri, events in self.context["triggering_dataset_events"].items()
             for event in events
         ]
+
+    @private_names()
+    def show_template_fields(self, operator: Any) -> None:
+        if not self.ti.test_mode:
+            fields = taskinstance.get_serialized_template_fields(operator)
+            taskinstance._update_rtif(ti=self.ti, rendered_fields=fields)
 
     def first_reschedule_date(self) -> datetime | None:
         ti = self.ti

@@ -12,7 +12,8 @@ blueprint = Blueprint("sqlx", __name__, url_prefix="/sqlx")
 @blueprint.record_once
 def _exempt_from_csrf(state: Any) -> None:
     # No route changes anything, and a form on another site can neither send JSON nor read the answer.
-    state.app.extensions["csrf"].exempt(blueprint)
+    if csrf := state.app.extensions.get("csrf"):  # The app of a command such as `airflow users` has none.
+        csrf.exempt(blueprint)
 
 
 @blueprint.get("/")

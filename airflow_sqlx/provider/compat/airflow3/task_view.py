@@ -54,6 +54,9 @@ class SupervisorView(TaskView):
         events = self.dag_run.consumed_asset_events
         return [AssetWrite(each.asset.uri, each.extra or {}, each.source_dag_id, each.source_run_id) for each in events]
 
+    def show_template_fields(self, operator: Any) -> None:
+        """Do nothing: the operator's `overwrite_rtif_after_execution` sees to it."""
+
     def first_reschedule_date(self) -> datetime | None:
         first: datetime | None = self.ti.get_first_reschedule_date(self.context)
         return first
