@@ -11,7 +11,6 @@ from unittest import mock
 import requests
 from google.auth.credentials import AnonymousCredentials
 
-from airflow_sqlx.provider.operators import task_run
 from airflow_sqlx.provider.operators.connection import Connection
 from airflow_sqlx.warehouse.account import Account
 from airflow_sqlx.warehouse.rest import Api, Backoff
@@ -78,11 +77,6 @@ class Dataset:
         """Create the dataset, and give every task this warehouse and this clock until the block ends."""
         clock, send = self._clock, Api._send
 
-        class ClockDatetime(datetime):
-            @classmethod
-            def now(cls, tz=None):
-                return clock.now()
-
         def open_warehouse(connection):
             account = Account(AnonymousCredentials(), "proj", self._url)
             warehouse = Warehouse(account, connection.job_options, Backoff(first_seconds=0.001))
@@ -94,7 +88,6 @@ class Dataset:
             stack.enter_context(self._session)
             stack.callback(self._call, "DELETE", f"datasets/{self.name}?deleteContents=true")
             stack.enter_context(mock.patch.object(time, "time", clock.time))
-            stack.enter_context(mock.patch.object(task_run, "datetime", ClockDatetime))
             stack.enter_context(mock.patch.object(Connection, "open", open_warehouse))
             stack.enter_context(mock.patch.object(Api, "_send", lambda *call: self._send(send, *call)))
             yield

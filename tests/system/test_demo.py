@@ -47,7 +47,9 @@ def read_until(stream, text):
 
 def api_of(url, password):
     token = httpx.post(f"{url}/auth/token", json={"username": "admin", "password": password}, timeout=60).json()
-    return httpx.Client(base_url=f"{url}/api/v2", headers={"Authorization": f"Bearer {token['access_token']}"}, timeout=180)
+    return httpx.Client(
+        base_url=f"{url}/api/v2", headers={"Authorization": f"Bearer {token['access_token']}"}, timeout=180
+    )
 
 
 def final_states(api):

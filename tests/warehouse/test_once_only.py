@@ -35,7 +35,8 @@ def test_a_retry_takes_the_result_and_a_clear_runs_again(project):
     assert (retry.job, retry.wrote, retry.rows_written, project.ids()) == (first.job, True, 1, [1, 2])
     assert [plan.sql for plan in plans] == [first.sql]
     project.warehouse().mark_success(retry)
-    project.warehouse().mark_success(retry)
+    assert (project.attempt(run).job, project.ids()) == (first.job, [1, 2])
+    project.succeed(run, retry)
     project.run(run)
     project.run(run)
     assert project.ids() == [1, 2, 3, 4]

@@ -97,7 +97,8 @@ class TaskRun:
     def history_lost(self) -> bool:
         """Whether this task may have sent jobs that BigQuery no longer lists."""
         cleared = bool(self.dag_run.clear_number) and self.ti.try_number > 1
-        return cleared and datetime.now(UTC) - self.airflow.run_after() > _JOB_HISTORY and self.run_type != "backfill"
+        age = timedelta(seconds=time.time() - self.airflow.run_after().timestamp())
+        return cleared and age > _JOB_HISTORY and self.run_type != "backfill"
 
     @property
     def format_1_backfill(self) -> Backfill | None:
@@ -166,8 +167,8 @@ class TaskRun:
 
     def _own_dates(self) -> RunDates:
         run = self.dag_run
-        interval = (moment and _plain(moment) for moment in (run.data_interval_start, run.data_interval_end))
-        return RunDates(_plain(run.logical_date or self.airflow.run_after()), *interval)
+        start, end = (moment and _plain(moment) for moment in (run.data_interval_start, run.data_interval_end))
+        return RunDates(_plain(run.logical_date or self.airflow.run_after()), start, end)
 
     def _dates(self) -> list[RunDates]:
         """Return the dates of the writes that started the run, the latest last, or else the run's own."""
