@@ -147,6 +147,7 @@ class LiveAirflow:
 
     def start(self, *, scheduler=True, page=True):
         if IS_AIRFLOW_2 or "AIRFLOW__CORE__AUTH_MANAGER" in self.environment:
+            self.cli("sync-perm")
             self.add_users(admin="Admin", viewer="Viewer")
         serve = self.serve if page else self.serve_without_this_package
         serve("api-server", "webserver" if IS_AIRFLOW_2 else "api-server")
