@@ -22,6 +22,7 @@ AIRFLOW = str(Path(sys.executable).with_name("airflow"))
 PASSWORDS = {"admin": "admin-password", "viewer": "viewer-password"}
 # Tasks are forked from these processes, so importing once here saves seconds in each of them.
 _PRELOAD = """
+import multiprocessing.connection  # The DAG processor of Airflow 2.11 uses it, and does not import it.
 import sys
 
 if "worker" in sys.argv:
