@@ -109,6 +109,8 @@ class LiveAirflow:
         return {
             "AIRFLOW__API__AUTH_BACKENDS": "airflow.api.auth.backend.basic_auth,airflow.api.auth.backend.session",
             "AIRFLOW__CORE__EXECUTOR": "LocalExecutor",
+            # Airflow 2 cannot use a key with the newest `cryptography`, which it does not rule out.
+            "AIRFLOW__CORE__FERNET_KEY": "",
             "AIRFLOW__CORE__MIN_SERIALIZED_DAG_FETCH_INTERVAL": "0",
             "AIRFLOW__SCHEDULER__DAG_DIR_LIST_INTERVAL": "2",
             "AIRFLOW__SCHEDULER__JOB_HEARTBEAT_SEC": "2",
