@@ -15,7 +15,7 @@ from airflow.jobs.job import Job
 from airflow.models import DagRun, Log, TaskInstance
 from airflow.models.xcom import XCom
 from airflow.utils.state import State
-from sqlalchemy import select
+from sqlalchemy import exists, func, select
 
 from airflow_sqlx.provider.compat.airflow2.queries import rows
 from airflow_sqlx.provider.compat.task_view import BackfillCommand
@@ -62,14 +62,18 @@ class _Command(BackfillCommand):
 
 def find_command(ti: Any, dag: Any, dag_run: Any) -> BackfillCommand | None:
     """Return the command that has started this task, or that has reset its run for the scheduler to start."""
+    # A backfill's job does not name its DAG.
     jobs = select(Job).filter_by(job_type="BackfillJob").order_by(Job.start_date)
     starters = [job for (job,) in rows(jobs.filter_by(id=ti.queued_by_job_id))]
-    candidates = starters
+    candidates, since = starters, None
     if not starters and dag_run.clear_number and (reset := dag_run.queued_at):
-        soon_after = jobs.filter_by(dag_id=dag.dag_id).where(Job.start_date.between(reset, reset + _RESET_TO_START))
+        of_other_dag = exists().where(TaskInstance.queued_by_job_id == Job.id, TaskInstance.dag_id != dag.dag_id)
+        soon_after = jobs.where(Job.start_date.between(reset, reset + _RESET_TO_START), ~of_other_dag)
         candidates = [job for (job,) in rows(soon_after)]
+        # A call whose job had ended by then did not reset this run.
+        since = rows(select(func.max(Job.start_date)).filter_by(job_type="BackfillJob").where(Job.end_date < reset))[0][0]
     for job in candidates:
-        for call in _calls_before(job):
+        for call in _calls_before(job, dag.dag_id, since):
             first, last = call.start_date or call.end_date, call.end_date or call.start_date
             of_this_run = first and first <= dag_run.execution_date <= last
             if of_this_run and (starters or call.reset_dagruns) and _conf_of(call) == (dag_run.conf or {}):
@@ -82,17 +86,18 @@ def find_command(ti: Any, dag: Any, dag_run: Any) -> BackfillCommand | None:
     return _without_call(starters[0], dag_run) if starters else None
 
 
-def _calls_before(job: Any) -> Iterator[Namespace]:
+def _calls_before(job: Any, dag_id: str, since: datetime | None) -> Iterator[Namespace]:
     """Yield the arguments of the calls that may have started a job, the latest first."""
     from airflow.cli.cli_parser import get_parser
 
     query = select(Log.extra).where(Log.event == "cli_dag_backfill", Log.dttm <= job.start_date)
+    query = query.where(Log.dttm > since) if since else query
     for (extra,) in rows(query.order_by(Log.dttm.desc()).limit(_CALLS_READ)):
         # A program that calls the command's function leaves its own arguments there.
         with suppress(SystemExit):
             arguments = ast.literal_eval(json.loads(extra)["full_command"])[1:]
             call = get_parser().parse_args(arguments) if arguments[:2] == ["dags", "backfill"] else None
-            if call and (call.dag_id == job.dag_id or call.treat_dag_id_as_regex):
+            if call and (call.dag_id == dag_id or call.treat_dag_id_as_regex):
                 yield call
 
 
