@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from airflow_sqlx.cli.local_data import serve_local
 from airflow_sqlx.cli.parsing import UsageError, pairs, whole_number
-from airflow_sqlx.graph.model import ProjectSettings
+from airflow_sqlx.graph.model import Graph
 from airflow_sqlx.runs.project import Project
 
 if TYPE_CHECKING:
@@ -39,18 +39,21 @@ def add_connection_arguments(parser: ArgumentParser) -> None:
 
 
 @contextmanager
-def connect(args: Namespace, project: Project, settings: ProjectSettings) -> Iterator["Warehouse"]:
+def connect(args: Namespace, project: Project, graph: Graph) -> Iterator["Warehouse"]:
     """Yield a session with the warehouse that the flags choose, starting the local one if they ask for it."""
     # Google's libraries take a while to import, which `--help` and a project with errors should not wait for.
     from airflow_sqlx.warehouse.account import find_account
     from airflow_sqlx.warehouse.session import Warehouse
 
-    options = project.options.job_options(settings)
+    options = project.options.job_options(graph.settings)
     options = replace(options, labels=options.labels | dict(args.job_labels))
     credentials = _credentials_file(args.credentials, project.directory)
     with _emulator(args, project.directory) as host:
-        account = find_account(settings.default_project, credentials_file=credentials, emulator_host=host)
+        account = find_account(graph.settings.default_project, credentials_file=credentials, emulator_host=host)
+        # As in Dataform's CLI, the credentials' location comes before `defaultLocation`.
+        options = replace(options, location=project.options.location or account.location or options.location)
         with closing(Warehouse(account, options)) as warehouse:
+            warehouse.put_new_datasets_beside(graph)
             yield warehouse
 
 

@@ -2,7 +2,8 @@
 
 import time
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import groupby
 from textwrap import indent
 from typing import TextIO
 
@@ -13,7 +14,9 @@ from rich.text import Text
 
 from airflow_sqlx.cli.selection_flags import Chosen
 from airflow_sqlx.cli.terminal import counted, printable
+from airflow_sqlx.graph.model import Target
 from airflow_sqlx.graph.outline import Kind
+from airflow_sqlx.planning.plan import Mode
 from airflow_sqlx.runs.execution import Result, Status
 from airflow_sqlx.warehouse.report import Report
 
@@ -23,9 +26,11 @@ _STYLES: dict[Status, str] = {
     "failed": "bold red",
     "skipped": "dim",
     "cancelled": "dim",
+    "disabled": "dim",
 }
 _STATUS_WIDTH = max(map(len, _STYLES)) + 2
 _MAX_ID_WIDTH = 60
+_MOST_NAMES = 20
 
 
 class Progress:
@@ -56,7 +61,7 @@ class Progress:
         return Group(*(Text(self._safe(line), "cyan", no_wrap=True, overflow="ellipsis") for line in lines))
 
     def _line(self, result: Result) -> Text:
-        if result.status in ("skipped", "cancelled") and not result.report:
+        if result.status == "disabled" or (result.status in ("skipped", "cancelled") and not result.report):
             details, explanation = result.message, ""
         else:
             details = _details(result.report, self._chosen.outline[result.id].kind) if result.report else ""
@@ -83,10 +88,26 @@ def summary(results: Collection[Result], seconds: float) -> str:
     """Return the run's closing lines."""
     counts = Counter(result.status for result in results)
     tally = ", ".join(f"{counts[status]} {status}" for status in _STYLES if counts[status]) or "Nothing to run"
-    lines = [f"{tally} in {seconds:.1f} s; {decimal(bytes_billed(results))} billed."]
+    lines = [
+        *_written_lines(tables_written(results)),
+        f"{tally} in {seconds:.1f} s; {decimal(bytes_billed(results))} billed.",
+    ]
     if failed := [result.id for result in results if result.status == "failed"]:
         lines.append(f"Failed: {', '.join(failed)}")
     return "\n".join(lines)
+
+
+def tables_written(results: Iterable[Result]) -> list[Target]:
+    """Return the tables and views that have changed, under their real names. An operation's are not known."""
+    reports = (result.report for result in results if result.report and result.report.wrote)
+    return sorted({report.target for report in reports if report.mode not in (Mode.OPERATION, Mode.ASSERTION)})
+
+
+def _written_lines(tables: list[Target]) -> Iterator[str]:
+    for (project, dataset), group in groupby(tables, key=lambda target: (target.project, target.dataset)):
+        names = [target.name for target in group]
+        more = f", and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+        yield f"Wrote in {project}.{dataset}: {', '.join(names[:_MOST_NAMES])}{more}"
 
 
 def bytes_billed(results: Iterable[Result]) -> int:

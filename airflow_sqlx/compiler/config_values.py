@@ -53,6 +53,8 @@ def texts(value: Any) -> tuple[str, ...]:
         flat = [inner for item in value for inner in (item if isinstance(item, list) else [item])]
         if all(isinstance(item, str) for item in flat):
             return tuple(flat)
+        number, item = next((number, item) for number, item in enumerate(flat, start=1) if not isinstance(item, str))
+        raise BadValue(f"must be a list of strings, but item {number} is {msgspec.json.encode(item).decode():.60}.")
     raise expected("a list of strings", value)
 
 

@@ -113,6 +113,7 @@ class ProjectOptions(SettingOverrides, frozen=True, kw_only=True, forbid_unknown
     group_by_folder: bool = True
     assets: bool = True
     allow_overlapping_runs: bool = False
+    transactions: bool = True
     reloads: dict[str, Literal["append"] | ReplaceBy] = {}
     on_failure: tuple[Notifier, ...] = ()
     on_warning: tuple[Notifier, ...] = ()

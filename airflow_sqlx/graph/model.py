@@ -316,6 +316,8 @@ class ProjectSettings(Frozen, frozen=True, kw_only=True):
     builtin_assertion_prefix: str = ""
     disable_assertions: bool = False
     preserve_governance_controls: bool = False
+    # The version of Google's compiler that the project is written for.
+    core_version: str = ""
     # By Dataform's names: bucketName, tableFolderRoot, tableFolderSubpath and connection.
     iceberg_defaults: dict[str, str] = {}
     vars: dict[str, str] = {}

@@ -4,11 +4,12 @@ from msgspec.structs import replace
 
 from airflow_sqlx.graph.model import Assertion, Storage, Table, Target
 from airflow_sqlx.planning import table_layout
-from airflow_sqlx.planning.plan import PlanError
+from airflow_sqlx.planning.columns import Fields, fit
+from airflow_sqlx.planning.plan import Phase, PlanError, stop_message
 from airflow_sqlx.planning.rendering import render
 from airflow_sqlx.planning.script import Parts, Write
-from airflow_sqlx.planning.strategies import NEW_ROWS, stage_new_rows
 from airflow_sqlx.planning.table_state import Kind, TableState
+from airflow_sqlx.sql.filters import every_partition_filter
 from airflow_sqlx.sql.quoting import quote_name, quote_string
 from airflow_sqlx.sql.tokens import closed
 
@@ -29,26 +30,47 @@ def staging_target(target: Target) -> Target:
 
 def build(table: Table, state: TableState | None, parts: Parts, query: str) -> Write:
     """Return the statements that create or replace the table."""
-    if state is None and table.incremental and _created_by_pre_operations(table, parts):
-        if table.protected:
-            raise PlanError(
-                "its pre-operations create the table, and a protected table is never replaced. "
-                "Put that statement in `${when(incremental(), ...)}`, or remove it."
-            )
+    if state is None and table.incremental and created_by_pre_operations(table, parts):
         return swap(table, "TABLE", query)
     if state is None:
-        return Write(create(table, query, replace_existing=not (table.incremental or table.storage.iceberg)))
+        return Write(create(table, query, replace_existing=not table.incremental))
     if replaceable(table, state):
         return Write(create(table, query, replace_existing=True))
+    if table.storage.iceberg and _folder_of(state) == table.storage.iceberg.storage_uri.rstrip("/"):
+        raise PlanError(
+            "its partitioning or clustering changes, and an Iceberg table must not be dropped and made again in the "
+            "same folder. Give it a new `tableFolderSubpath`."
+        )
     return swap(table, state.kind or "TABLE", query)
+
+
+def fill(table: Table, state: TableState | None, query: str, columns: Fields | None) -> Write:
+    """Return the first build of a protected table that its pre-operations create: an insert into the empty table."""
+    assert table.incremental is not None
+    if state is None or columns is None:
+        return Write(f"INSERT INTO {quote_name(table.target)}\nSELECT * FROM (\n{query}\n)")
+    fitting = fit(replace(table.incremental, on_schema_change="FAIL"), state, query, columns)
+    message = stop_message(
+        "nothing was written. Its pre-operations have put rows into it, and a protected table is never replaced. "
+        "A new run will add to them."
+    )
+    rows = " WHERE ".join((f"SELECT 1 FROM {quote_name(table.target)}", *table_layout.every_partition(state)))
+    check = f"SELECT IF(EXISTS({rows}), ERROR({quote_string(message)}), NULL) AS sqlx_checked"
+    insert = render("insert", target=table.target, columns=fitting.columns, query=fitting.query)
+    return Write(insert, leading=((Phase.CHECK, check),))
 
 
 def replaceable(table: Table, state: TableState) -> bool:
     """Return whether BigQuery accepts CREATE OR REPLACE over the existing table."""
     storage = _storage(table)
     same_layout = table_layout.same_partitioning(storage, state) and table_layout.same_clustering(storage, state)
-    iceberg = storage.iceberg is not None or state.biglake_configuration is not None
-    return state.kind == kind_of(table) and same_layout and not iceberg
+    same_folder = _folder_of(state) == (storage.iceberg and storage.iceberg.storage_uri.rstrip("/"))
+    return state.kind == kind_of(table) and same_layout and same_folder
+
+
+def _folder_of(state: TableState) -> str | None:
+    iceberg = state.biglake_configuration
+    return None if iceberg is None else str(iceberg.get("storageUri", "")).rstrip("/")
 
 
 def create(action: Table | Assertion, query: str, *, replace_existing: bool, target: Target | None = None) -> str:
@@ -72,25 +94,35 @@ def swap(table: Table, old_kind: Kind, query: str) -> Write:
     """Return a rebuild that drops the old table only after the query has succeeded under another name."""
     kind, staging = kind_of(table), staging_target(table.target)
     drop_old = f"DROP {old_kind} IF EXISTS {quote_name(table.target)}"
-    if table.storage.iceberg:
-        # An Iceberg table cannot be renamed, and two cannot share a folder.
-        statement = create(table, f"SELECT * FROM {NEW_ROWS}", replace_existing=False)
-        return Write(statement, prepare=(stage_new_rows(query), drop_old), tidy=(f"DROP TABLE {NEW_ROWS}",))
     drop_staging = f"DROP {kind} IF EXISTS {quote_name(staging)}"
-    stage = create(table, query, replace_existing=False, target=staging)
+    plain = replace(table, storage=replace(table.storage, iceberg=None))
+    stage = create(plain, query, replace_existing=False, target=staging)
     if kind == "TABLE":
-        return Write(stage, prepare=(drop_staging,), publish=(drop_old, rename_staging(table.target)))
+        last = publish_staging(table)
+        return Write(stage, prepare=(drop_staging,), publish=(drop_old, *last.publish), tidy=last.tidy)
     # A view cannot be renamed, so the staging view only proves that the query is valid.
     publish = (drop_staging, drop_old, create(table, query, replace_existing=False))
     return Write(stage, prepare=(drop_staging,), publish=publish)
 
 
-def rename_staging(target: Target) -> str:
-    """Return the statement that gives the staging table its final name."""
-    return f"ALTER TABLE {quote_name(staging_target(target))} RENAME TO {quote_name(target.name)}"
+def publish_staging(table: Table) -> Write:
+    """Return the statements that put the staging table's rows under the name of the table, which is absent."""
+    staging = quote_name(staging_target(table.target))
+    if not table.storage.iceberg:
+        return Write(publish=(f"ALTER TABLE {staging} RENAME TO {quote_name(table.target.name)}",))
+    # An Iceberg table cannot be renamed, so its staging table is a plain one.
+    every_row = "".join(f" WHERE {every_partition_filter(column)}" for column in _filtered_column(table.storage))
+    copy = create(table, f"SELECT * FROM {staging}{every_row}", replace_existing=False)
+    return Write(publish=(copy,), tidy=(f"DROP TABLE {staging}",))
 
 
-def _created_by_pre_operations(table: Table, parts: Parts) -> bool:
+def _filtered_column(storage: Storage) -> list[str]:
+    filtered = storage.partition_by and storage.require_partition_filter
+    return [table_layout.partitioned_column(storage.partition_by)] if filtered else []
+
+
+def created_by_pre_operations(table: Table, parts: Parts) -> bool:
+    """Return whether a pre-operation creates the table, as one does for a query that reads it on the first run."""
     commands = (command for statement in parts.before for command in statement.commands)
     return any(command.starts("CREATE") and command.is_on(table.target) for command in commands)
 

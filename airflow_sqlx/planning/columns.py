@@ -96,7 +96,7 @@ def fit(incremental: Incremental, state: TableState, query: str, given: Fields |
     difference = compare(table, given)
     _check_change_allowed(incremental, state, difference)
     if incremental.on_schema_change == "IGNORE":
-        return replace(match(table, query, given), notes=_phrase("ignores the query's new {}", difference.added))
+        return match(table, query, given)
     schema = _extended(table, given)
     dropped = [(field.name,) for field in table if (field.key,) in difference.removed]
     emptied = [path for path in difference.removed if len(path) > 1]
@@ -110,6 +110,12 @@ def fit(incremental: Incremental, state: TableState, query: str, given: Fields |
             *_phrase("leaves {} empty, since BigQuery cannot drop a nested field", emptied),
         ),
     )
+
+
+def left_out(table: Fields, given: Fields) -> tuple[str, ...]:
+    """Return a warning if the query has columns that the table lacks, for a write that ignores them."""
+    advice = 'Set onSchemaChange to "EXTEND", or rebuild the table with a full refresh.'
+    return _phrase(f"the table lacks the query's {{}}, which is left out. {advice}", compare(table, given).added)
 
 
 def _check_change_allowed(incremental: Incremental, state: TableState, difference: Difference) -> None:

@@ -19,13 +19,14 @@ from airflow_sqlx.planning.load import Load
 from airflow_sqlx.planning.plan import Phase, PlanError, stop_message
 from airflow_sqlx.planning.rendering import render
 from airflow_sqlx.planning.repeats import is_repeatable, reads_itself
-from airflow_sqlx.planning.script import Parts, Write, parts_of
+from airflow_sqlx.planning.script import Parts, Write, nestable, parts_of
 from airflow_sqlx.planning.table_state import Field, TableState
 from airflow_sqlx.sql.quoting import quote_name, quote_string
 from airflow_sqlx.sql.tokens import closed, tokenize
 
 REBUILT_ROWS = "sqlx_rebuilt_rows"
 _COMPARED, _SPAN, _HELD = "sqlx_compared_rows", "sqlx_span", "sqlx_held_rows"
+_BUILT = "sqlx_built_rows"
 _NEW, _OLD = "DATAFORM_SOURCE.", "DATAFORM_DEST."
 _TIME_TYPES = ("DATE", "DATETIME", "TIMESTAMP")
 _SCALARS = (*_TIME_TYPES, "INT64", "NUMERIC", "BIGNUMERIC", "STRING")
@@ -136,7 +137,9 @@ def _by_the_build(table: Table, parts: Parts, fields: Fields, values: dict[str, 
             "nothing was written. The table has no column with the run's date, so its rows cannot show whether its "
             "last build loaded that date. Add such a column, or set `reloads` to `append` for it in airflow.yaml."
         )
-    return [(Phase.PREPARE, render("held_by_build", **values, key=_row_key(fields, _NEW), query=build.query.text))]
+    query, staging, tidy = nestable(build.query, _BUILT)
+    held = render("held_by_build", **values, key=_row_key(fields, _NEW), query=query)
+    return [*staging, *((Phase.PREPARE, step) for step in (held, *tidy))]
 
 
 def _would_repeat_post_operations(parts: Parts) -> bool:
@@ -161,8 +164,8 @@ def stop_if_dates_are_lost(
     named = show_ranges(at_risk.periods, load.date.period)
     message = (
         f"nothing was rebuilt. The rebuild would drop {named}, which this backfill does not load again. Backfill with "
-        "reprocessing (`--reprocess-behavior completed`) over a range that has every date to keep, or set the run "
-        "parameter `drop_other_dates` to drop them."
+        "reprocessing (`--reprocess-behavior completed`; on Airflow 2, `--reset-dagruns`) over a range that has every "
+        "date to keep, or set the run parameter `drop_other_dates` to drop them."
     )
     # A period holds the rows from its run's date on, whatever the time of day at which runs start.
     starts = ((first + load.date.offset, last + 1 + load.date.offset) for first, last in at_risk.periods)

@@ -79,6 +79,10 @@ class Load(Struct, frozen=True, kw_only=True):
     # Its `reloads` setting.
     always_append: bool = False
     replace_by: tuple[str, ...] = ()
+    # Whether its pre-operations may share a transaction with its write.
+    transactions: bool = True
+    # The project's folder, from which an error quotes the user's line.
+    folder: str = ""
     # The tables and views upstream, each after its inputs. A load time may come from any of them.
     upstream: tuple[Table, ...] = ()
     # Texts that identify the run and not its rows: its id, and the time on JavaScript's clock.

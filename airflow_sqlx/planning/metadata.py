@@ -1,7 +1,7 @@
 """Works out which descriptions, labels and policy tags to set on a table after it is written."""
 
 from airflow_sqlx.graph.model import BaseAction, Column
-from airflow_sqlx.planning.columns import Fields
+from airflow_sqlx.planning.columns import Fields, walk
 from airflow_sqlx.planning.plan import PlanError
 from airflow_sqlx.planning.table_state import TableState
 
@@ -28,9 +28,19 @@ def metadata_patch(action: BaseAction, state: TableState) -> dict[str, object]:
         patch["labels"] = state.labels | action.labels
     columns = {tuple(part.lower() for part in column.path): column for column in action.columns}
     fields = state.schema.fields
-    if (updated := _with_column_docs(fields, columns, ())) != fields:
+    if state.kind != "MATERIALIZED VIEW" and (updated := _with_column_docs(fields, columns, ())) != fields:
         patch |= schema_patch(updated)
     return patch
+
+
+def unapplied_column_docs(action: BaseAction, state: TableState) -> tuple[str, ...]:
+    """Return a warning if the config describes or tags columns that the table lacks, or that cannot be described."""
+    documented = [column.path for column in action.columns if column.description or column.policy_tags]
+    if documented and state.kind == "MATERIALIZED VIEW":
+        return ("its `columns` are not applied, because BigQuery cannot change a materialized view's schema",)
+    existing = dict(walk(state.schema.fields))
+    missing = [".".join(path) for path in documented if tuple(map(str.lower, path)) not in existing]
+    return (f"its config describes {', '.join(missing)}, but it has no such column",) if missing else ()
 
 
 def schema_patch(fields: Fields) -> dict[str, object]:

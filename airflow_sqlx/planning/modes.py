@@ -1,7 +1,10 @@
 """Chooses how an action is written, from its table's state and the run's parameters."""
 
 from airflow_sqlx.graph.model import Action, Assertion, Operation, Script, Table, Unsupported
+from airflow_sqlx.planning.building import created_by_pre_operations
 from airflow_sqlx.planning.plan import Cause, Mode, PlanError
+from airflow_sqlx.planning.script import parts_of
+from airflow_sqlx.planning.table_record import read_record
 from airflow_sqlx.planning.table_state import TableState
 
 Runnable = Table | Operation | Assertion
@@ -35,9 +38,19 @@ def choose_mode(action: Runnable, state: TableState | None, *, refresh: bool) ->
         return Cause.NOT_INCREMENTAL
     if state.kind != "TABLE":
         return Cause.WAS_VIEW
+    if _never_built(action, state):
+        return Cause.NEVER_BUILT
     if not refresh:
         return Cause.PRESENT
     return Cause.PROTECTED if action.protected else Cause.FULL_REFRESH
+
+
+def _never_built(table: Table, state: TableState) -> bool:
+    """Return whether the table is the empty one that a pre-operation left, before a first build that failed."""
+    if state.num_rows != 0 or state.streaming_buffer is not None:
+        return False
+    record = read_record(state.labels)
+    return not (record and record.built_at) and created_by_pre_operations(table, parts_of(table.script))
 
 
 def variant(table: Table, mode: Mode) -> Script:

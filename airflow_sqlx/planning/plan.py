@@ -1,6 +1,7 @@
 """What planning decides for one action: how it is written, why, and with which SQL."""
 
 import re
+from collections.abc import Iterable
 from enum import Enum, StrEnum
 
 from msgspec import Struct
@@ -24,6 +25,11 @@ def read_stop_message(error: str) -> str | None:
     return match[1] if match else None
 
 
+def join_jobs(scripts: Iterable[str]) -> str:
+    """Return the scripts of an action's jobs as one text."""
+    return "\n\n-- The next job\n".join(scripts)
+
+
 class Mode(StrEnum):
     CREATE = "create"
     REBUILD = "rebuild"
@@ -37,6 +43,7 @@ class Cause(Enum):
     """Why an action has its mode."""
 
     ABSENT = Mode.CREATE, "it does not exist yet"
+    NEVER_BUILT = Mode.CREATE, "its pre-operations have created it, and it has never been built"
     NOT_INCREMENTAL = Mode.REBUILD, "it is not incremental, so every run replaces it"
     WAS_VIEW = Mode.REBUILD, "it exists as a view, which the table replaces"
     FULL_REFRESH = Mode.REBUILD, "a full refresh was asked for"
@@ -60,6 +67,8 @@ class Phase(StrEnum):
     BEFORE = "before"
     # Makes what the write needs, such as a temporary table, and changes no row of the table.
     PREPARE = "prepare"
+    # Returns the query's columns and no rows, so that those which are left out can be named.
+    PROBE = "probe"
     # Puts the new rows into the table, or into its staging table.
     WRITE = "write"
     # Looks at the new rows, and may fail the script.
@@ -97,8 +106,18 @@ class Plan(Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
     # The schema that the table must be given before the SQL is sent. DDL cannot add a nested field.
     schema: tuple[Field, ...] | None = None
-    # Whether the SQL is the rest of the script that the previous job left half done.
+    # Whether the SQL goes on from where the previous job ended.
     resumes: bool = False
+    # Whether another job must follow this one.
+    more: bool = False
+    # The scripts of the jobs that follow, where they are known already.
+    later: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def all_sql(self) -> str:
+        """The SQL of this job and of those that follow, for people to read."""
+        return join_jobs((self.sql, *self.later))
 
     @property
     def mode(self) -> Mode:

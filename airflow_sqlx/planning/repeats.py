@@ -48,11 +48,17 @@ def after_own_build(table: Table) -> Table:
     assert table.incremental is not None
     build, write = parts_of(table.script), parts_of(table.incremental.script)
 
+    dropped = {command.subject for each in build.after for command in each.commands if command.starts("DROP")}
+
+    def on_work_table(statement: Statement) -> bool:
+        # The query needs it again, now that the build's post-operations have dropped it.
+        return all(command.subject in dropped for command in statement.commands)
+
     def still_due(statements: list[Statement]) -> tuple[Sql, ...]:
         done = [
             each
             for each in (*build.before, *build.after)
-            if each.persists and not _only_deletes_from(each, table.target)
+            if each.persists and not (_only_deletes_from(each, table.target) or on_work_table(each))
         ]
         return tuple(Sql(each.text) for each in statements if not any(map(each.same_as, done)))
 
@@ -95,7 +101,7 @@ def is_repeatable(statements: list[Statement]) -> bool:
             writes = command.effect in (Effect.ROWS, Effect.OTHER)
             if writes and not _is_idempotent(command):
                 return False
-            if _is_metadata(command) or _defines_code(command):
+            if is_metadata(command) or _defines_code(command):
                 continue
             if writes and (has_read or _reads_what_it_writes(command)):
                 return False
@@ -109,7 +115,7 @@ def may_run_again_from_its_start(block: Statement) -> bool:
 
 
 def _only_metadata(statement: Statement) -> bool:
-    return bool(statement.commands) and all(_is_metadata(command) for command in statement.commands)
+    return bool(statement.commands) and all(is_metadata(command) for command in statement.commands)
 
 
 def _is_idempotent(command: Command) -> bool:
@@ -120,7 +126,7 @@ def _is_idempotent(command: Command) -> bool:
     return command.head[0] in ("DELETE", "TRUNCATE", "GRANT", "REVOKE")
 
 
-def _is_metadata(command: Command) -> bool:
+def is_metadata(command: Command) -> bool:
     """Return whether a command only changes grants, options, constraints, indexes or policies, and touches no rows."""
     if command.starts("ALTER"):
         return not (command.has("RENAME") or (command.has("DROP") and command.has("COLUMN")))
@@ -145,7 +151,7 @@ def _changes_only(statement: Statement, target: Target) -> bool:
     """Return whether a statement changes the rows of no table other than `target`."""
     return mentions(statement.text, target) and all(
         command.effect is Effect.NONE
-        or _is_metadata(command)
+        or is_metadata(command)
         or (command.is_on(target) and (command.effect is Effect.ROWS or command.starts("ALTER")))
         for command in statement.commands
     )

@@ -17,12 +17,13 @@ _VOLATILE = ("SELECT", "CURRENT_", "RAND", "GENERATE_UUID")
 
 
 class Trace(Struct, frozen=True):
-    """How far one failed job got."""
+    """How far one job got."""
 
     plan: Plan
     # The lines of the statements that committed a change, and the furthest line that was begun.
     committed: frozenset[int]
     reached: int
+    succeeded: bool = False
 
     @property
     def written(self) -> bool:
@@ -38,7 +39,7 @@ class Trace(Struct, frozen=True):
 
 
 class Progress(Struct, kw_only=True):
-    """What a failed job, and the jobs that resumed it, have done together."""
+    """What the jobs of an unfinished action have done together."""
 
     cause: Cause
     written: bool = False
@@ -49,6 +50,9 @@ class Progress(Struct, kw_only=True):
     after: list[Statement] = []
     # A block or a call that committed only some of its work.
     interrupted: Statement | None = None
+    # Whether the last job succeeded, and how many have since the last statement that changed something.
+    on_course: bool = False
+    jobs_ended: int = 0
 
     @property
     def repeatable(self) -> bool:
@@ -82,14 +86,21 @@ def progress_of(traces: list[Trace]) -> Progress | None:
     progress = Progress(cause=traces[-1].plan.cause)
     for trace in traces:
         _advance(progress, trace)
-    return progress if progress.describe() else None
+    return progress if progress.on_course or progress.describe() else None
 
 
 def _advance(progress: Progress, trace: Trace) -> None:
     statements = disassemble(trace.plan.sql)
+    progress.on_course = trace.succeeded
+    if trace.succeeded:
+        progress.before += statements
+        progress.interrupted = None
+        progress.jobs_ended = 1 if any(each.persists for each in statements) else progress.jobs_ended + 1
+        return
     changers = [each for each in statements if each.persists and any(_holds(each, line) for line in trace.committed)]
     if not changers:
         return
+    progress.jobs_ended = 0
     done = statements[: statements.index(changers[-1]) + 1]
     progress.interrupted = done.pop() if done[-1].compound and trace.reached <= done[-1].last_line else None
     for statement in done:
@@ -106,7 +117,7 @@ def remainder(done: list[Statement], script: list[Statement], earlier: list[Stat
 
     `earlier` came before `script` and is not sent again either.
     """
-    count = _covered(done, script)
+    count = covered(done, script)
     if count is None:
         return None
     rest = script[count:]
@@ -118,7 +129,7 @@ def remainder(done: list[Statement], script: list[Statement], earlier: list[Stat
     return constants + rest if rest else []
 
 
-def _covered(done: list[Statement], script: list[Statement]) -> int | None:
+def covered(done: list[Statement], script: list[Statement]) -> int | None:
     """Return how many statements of the script are done, or None if an edit makes that impossible to tell."""
     waiting = [statement for statement in done if statement.persists]
     count = 0

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from airflow_sqlx.graph.model import Script
 from airflow_sqlx.planning.plan import Phase, PlanError, Step
-from airflow_sqlx.sql.statements import Effect, Splitter, Statement, split
+from airflow_sqlx.sql.statements import Splitter, Statement, split
 from airflow_sqlx.sql.tokens import closed, lines
 
 _OPEN_SCOPE = "BEGIN -- DECLARE must come first in a block"
@@ -27,14 +27,30 @@ class Write(Struct, frozen=True):
     prepare: tuple[str, ...] = ()
     publish: tuple[str, ...] = ()
     tidy: tuple[str, ...] = ()
-    # Whether everything before `tidy` may stand in a transaction.
-    transactional: bool = False
+    # The index of the pre-operation at which a transaction begins. It ends before `tidy`.
+    transaction_from: int | None = None
     # Steps that come before all of these.
     leading: tuple[tuple[Phase, str], ...] = ()
 
     def after(self, leading: list[tuple[Phase, str]], *, tidy: tuple[str, ...]) -> "Write":
         """Return the write with more steps at its start and at its end."""
         return replace(self, leading=(*leading, *self.leading), tidy=(*self.tidy, *tidy))
+
+
+def is_recursive(query: Statement) -> bool:
+    """Return whether the query starts WITH RECURSIVE, which BigQuery allows in no subquery and no MERGE."""
+    return [token.word for token in query.tokens if token.word != "("][:2] == ["WITH", "RECURSIVE"]
+
+
+def nestable(query: Statement, table: str) -> tuple[str, list[tuple[Phase, str]], tuple[str, ...]]:
+    """Return a query that may stand in a subquery, and the steps that must come before and after it.
+
+    A recursive query runs into the temporary `table` first.
+    """
+    if not is_recursive(query):
+        return query.text, [], ()
+    staging = [(Phase.PREPARE, f"CREATE TEMP TABLE {table} AS\n{query.text}")]
+    return f"SELECT * FROM {table}", staging, (f"DROP TABLE {table}",)
 
 
 def parts_of(script: Script) -> Parts:
@@ -50,7 +66,7 @@ def parts_of(script: Script) -> Parts:
 def assemble(before: list[Statement], write: Write | None, after: list[Statement]) -> tuple[str, tuple[Step, ...]]:
     """Return the script that runs `write` between the user's statements, and its steps."""
     script = _ScriptBuilder()
-    start = _transaction_start(before) if write and write.transactional else None
+    start = write.transaction_from if write else None
     for index, statement in enumerate(before):
         if index == start:
             script.add(Phase.BEFORE, "BEGIN TRANSACTION")
@@ -76,21 +92,6 @@ def _add_write(script: "_ScriptBuilder", write: Write, *, commit: bool) -> None:
     }
     for phase, text in (*write.leading, *((phase, text) for phase, texts in phases.items() for text in texts)):
         script.add(phase, text, declares=text.startswith("DECLARE"))
-
-
-def _transaction_start(before: list[Statement]) -> int | None:
-    """Return the index of the first pre-operation that changes rows and may share a transaction with the write."""
-    if any(Effect.TRANSACTION in statement.effects for statement in before):
-        return None
-    start = None
-    for index, statement in enumerate(before):
-        # A handler could not go on after an error had aborted the transaction.
-        handles_errors = any(token.word == "EXCEPTION" for token in statement.tokens)
-        if Effect.OTHER in statement.effects or handles_errors or not statement.whole:
-            start = None
-        elif start is None and Effect.ROWS in statement.effects:
-            start = index
-    return start
 
 
 class _ScriptBuilder:

@@ -12,7 +12,7 @@ from airflow_sqlx.planning.table_state import TableState
 from airflow_sqlx.sql.quoting import enclose, quote_name, quote_path
 from airflow_sqlx.sql.tokens import closed, tokenize
 
-NEW_ROWS = "sqlx_new_rows"
+_NEW_ROWS = "sqlx_new_rows"
 _DESTINATION = "DATAFORM_DEST."
 # Filters written for older versions of Dataform name the sides of a merge so.
 _OLD_ALIASES = {"T": "DATAFORM_DEST", "S": "DATAFORM_SOURCE"}
@@ -33,7 +33,7 @@ def write_incrementally(table: Table, incremental: Incremental, state: TableStat
         write = _merge(table.target, incremental, state, fit)
     else:
         write = _overwrite_partitions(table, incremental, state, fit)
-    return _with_dropped_columns(write, table.target, state, fit)
+    return _with_dropped_columns(write, table.target, fit)
 
 
 def replace_dates(table: Table, state: TableState, fit: Fitting, by: Fields) -> Write:
@@ -43,11 +43,11 @@ def replace_dates(table: Table, state: TableState, fit: Fitting, by: Fields) -> 
         # The lists of each column prune partitions, but allow combinations that no new row has.
         texts = ", ".join(f"CAST({quote_name(field.name)} AS {field.type}) AS c{n}" for n, field in enumerate(by))
         combination = f"TO_JSON_STRING(STRUCT({texts}))"
-        prepare.append(f"DECLARE sqlx_combinations DEFAULT (ARRAY(SELECT DISTINCT {combination} FROM {NEW_ROWS}))")
+        prepare.append(f"DECLARE sqlx_combinations DEFAULT (ARRAY(SELECT DISTINCT {combination} FROM {_NEW_ROWS}))")
         conditions.append(f"{combination} IN UNNEST(sqlx_combinations)")
-    statement = overwrite(table.target, NEW_ROWS, fit.columns, conditions + table_layout.every_partition(state))
-    write = Write(statement, prepare=(stage_new_rows(fit.query), *prepare), tidy=(f"DROP TABLE {NEW_ROWS}",))
-    return _with_dropped_columns(write, table.target, state, fit)
+    statement = overwrite(table.target, _NEW_ROWS, fit.columns, conditions + table_layout.every_partition(state))
+    write = Write(statement, prepare=(_stage_new_rows(fit.query), *prepare), tidy=(f"DROP TABLE {_NEW_ROWS}",))
+    return _with_dropped_columns(write, table.target, fit)
 
 
 def rows_out_of_reach(incremental: Incremental, state: TableState) -> list[str] | None:
@@ -60,17 +60,15 @@ def rows_out_of_reach(incremental: Incremental, state: TableState) -> list[str] 
     return [f"NOT IFNULL({' AND '.join(reach)}, FALSE)"] if reach else None
 
 
-def _with_dropped_columns(write: Write, target: Target, state: TableState, fit: Fitting) -> Write:
+def _with_dropped_columns(write: Write, target: Target, fit: Fitting) -> Write:
     # Columns go last, so that a write that fails has cost nothing.
     drops = ", ".join(f"DROP COLUMN IF EXISTS {quote_name(column)}" for column in fit.dropped)
     tidy = (f"ALTER TABLE {quote_name(target)} {drops}",) if drops else ()
-    iceberg = state.biglake_configuration is not None
-    return replace(write, tidy=tidy + write.tidy, transactional=not iceberg)
+    return replace(write, tidy=tidy + write.tidy)
 
 
-def stage_new_rows(query: str) -> str:
-    """Return the statement that runs the query into a temporary table."""
-    return f"CREATE TEMP TABLE {NEW_ROWS} AS\n{query}"
+def _stage_new_rows(query: str) -> str:
+    return f"CREATE TEMP TABLE {_NEW_ROWS} AS\n{query}"
 
 
 def overwrite(target: Target, source: str, columns: list[str], conditions: list[str]) -> str:
@@ -94,8 +92,8 @@ def _overwrite_partitions(table: Table, incremental: Incremental, state: TableSt
     ):
         expressions.append(actual)
     prepare, conditions = _among_new_rows(expressions)
-    statement = overwrite(table.target, NEW_ROWS, fit.columns, conditions + _limits(incremental, state))
-    return Write(statement, prepare=(stage_new_rows(fit.query), *prepare), tidy=(f"DROP TABLE {NEW_ROWS}",))
+    statement = overwrite(table.target, _NEW_ROWS, fit.columns, conditions + _limits(incremental, state))
+    return Write(statement, prepare=(_stage_new_rows(fit.query), *prepare), tidy=(f"DROP TABLE {_NEW_ROWS}",))
 
 
 def _among_new_rows(expressions: list[str]) -> tuple[list[str], list[str]]:
@@ -104,10 +102,12 @@ def _among_new_rows(expressions: list[str]) -> tuple[list[str], list[str]]:
     for number, value in enumerate(expressions, start=1):
         # BigQuery prunes partitions by a variable, but not by a subquery.
         found, null_found = f"sqlx_partitions_{number}", f"sqlx_null_partition_{number}"
-        distinct = f"SELECT DISTINCT {value} FROM {NEW_ROWS} WHERE {value} IS NOT NULL"
+        distinct = f"SELECT DISTINCT {value} FROM {_NEW_ROWS} WHERE {value} IS NOT NULL"
         prepare.append(f"DECLARE {found} DEFAULT (ARRAY({distinct}))")
-        prepare.append(f"DECLARE {null_found} DEFAULT (EXISTS(SELECT 1 FROM {NEW_ROWS} WHERE {value} IS NULL))")
-        conditions.append(f"({value} IN UNNEST({found}) OR ({null_found} AND {value} IS NULL))")
+        prepare.append(f"DECLARE {null_found} DEFAULT (EXISTS(SELECT 1 FROM {_NEW_ROWS} WHERE {value} IS NULL))")
+        conditions.append(
+            f"({value} IN UNNEST({found}) OR ({null_found} AND {table_layout.partitioned_column(value)} IS NULL))"
+        )
     return prepare, conditions
 
 

@@ -32,6 +32,12 @@ def _parse(expression: str) -> TimePartitioning | RangePartitioning | None:
     return None
 
 
+def partitioned_column(expression: str) -> str:
+    """Return the column of a `partitionBy` expression, or else the expression. Only the column's IS NULL prunes."""
+    partitioning = _parse(expression)
+    return quote_name(partitioning.field) if partitioning and partitioning.field else expression
+
+
 def same_partitioning(storage: Storage, state: TableState) -> bool:
     """Return whether the table is partitioned as configured. An unrecognised expression counts as different."""
     if state.partitioning is None:
@@ -76,3 +82,10 @@ def every_partition(state: TableState, qualifier: str = "") -> list[str]:
         return []
     column = qualifier + (quote_name(state.partitioning.field) if state.partitioning.field else "_PARTITIONTIME")
     return [every_partition_filter(column)]
+
+
+def null_partition_only(state: TableState) -> str:
+    """Return a WHERE clause that reads next to nothing if the table requires a filter, or else an empty string."""
+    if not (state.require_partition_filter and state.partitioning):
+        return ""
+    return f" WHERE {quote_name(state.partitioning.field) if state.partitioning.field else '_PARTITIONTIME'} IS NULL"

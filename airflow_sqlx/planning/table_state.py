@@ -97,9 +97,12 @@ class TableState(Resource, frozen=True, kw_only=True):
     type: str = "TABLE"
     etag: str = ""
     location: str = ""
-    # Milliseconds since the epoch. Replacing a table resets it.
+    # Milliseconds since the epoch. Replacing a table may or may not reset it.
     creation_time: int = 0
+    last_modified_time: int = 0
     num_rows: int | None = None
+    # Present while the table has rows that were streamed recently.
+    streaming_buffer: dict[str, Any] | None = None
     description: str = ""
     labels: dict[str, str] = {}
     schema: Schema = Schema()

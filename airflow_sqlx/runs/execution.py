@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from airflow_sqlx.config.dag_options import ProjectOptions
 from airflow_sqlx.errors import SqlxError
 from airflow_sqlx.graph.selection import Selected
+from airflow_sqlx.planning.plan import Mode
 from airflow_sqlx.runs.run_plan import PlannedRun
 from airflow_sqlx.warehouse.errors import ActionFailed, AssertionFailed
 from airflow_sqlx.warehouse.job_options import RunIdentity
@@ -19,7 +20,7 @@ from airflow_sqlx.warehouse.report import Report
 if TYPE_CHECKING:
     from airflow_sqlx.warehouse.session import Warehouse
 
-Status = Literal["succeeded", "warned", "failed", "skipped", "cancelled"]
+Status = Literal["succeeded", "warned", "failed", "skipped", "cancelled", "disabled"]
 
 
 class Result(Struct, frozen=True):
@@ -40,7 +41,7 @@ class Result(Struct, frozen=True):
     @property
     def passed(self) -> bool:
         """Whether the actions that depend on it may run."""
-        return self.status in ("succeeded", "warned")
+        return self.status in ("succeeded", "warned", "disabled")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +62,8 @@ class Runner:
         """Run one action to its end."""
         self.started[action_id] = time.monotonic()
         try:
-            return Result(action_id, "succeeded", report=self._with_retries(action_id))
+            report = self._with_retries(action_id)
+            return Result(action_id, "disabled" if report.mode is Mode.DISABLED else "succeeded", report=report)
         except SqlxError as error:
             result = Result.of_error(action_id, error, self.run.project.options)
             cancelled = self.should_stop() and not isinstance(error, AssertionFailed)

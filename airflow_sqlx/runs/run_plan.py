@@ -1,5 +1,6 @@
 """What a run decides before it writes. Its actions hold to that, whatever is deployed in the meantime."""
 
+import re
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from enum import IntEnum
@@ -137,6 +138,8 @@ class PlannedRun:
             dated_outputs=outputs,
             always_append=reload == "append",
             replace_by=reload.columns if isinstance(reload, ReplaceBy) else (),
+            transactions=self.project.options.transactions and not (incremental and self._is_followed(action)),
+            folder=str(self.project.directory),
             upstream=self._dated.upstream(action) if incremental else (),
             run_marks=(self._run_id, f"{facts.clock.astimezone(UTC).isoformat(timespec='milliseconds')[:23]}Z"),
             varying_vars=tuple(name.lower() for name in {*facts.given, *self.project.varying_vars}),
@@ -178,6 +181,13 @@ class PlannedRun:
         # A lock lives in its dataset, and that of an operation without output need not even exist.
         datasets = {(target.project, target.dataset) for target in tables}
         return tables | {target for target in operations if (target.project, target.dataset) in datasets}
+
+    def _is_followed(self, table: Action) -> bool:
+        """Return whether another action reads the table's CHANGES, which fails for a range that holds a transaction."""
+        if not (isinstance(table, Table) and table.incremental and table.incremental.script.pre_operations):
+            return False
+        readers = (each for each in self.compiled.actions.values() if table.target in each.dependencies)
+        return any(re.search(rb"(?i)\bCHANGES\s*\(\s*TABLE\b", encode_without_origins(each)) for each in readers)
 
     def _dated_inputs(self, action: Action) -> dict[Target, str]:
         if not self.facts.date.key:

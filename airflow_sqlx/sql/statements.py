@@ -30,6 +30,7 @@ _CONTROL: dict[str, tuple[int, str]] = {
     "ELSE": (0, ""),
     **dict.fromkeys(("END", "UNTIL"), (-1, ";")),
 }
+_CREATE_POLICY = re.compile("CREATE (?:OR REPLACE )?ROW ACCESS POLICY(?: IF NOT EXISTS)?", re.IGNORECASE)
 _DYNAMIC_DML = re.compile(rf"""[rR]?['"]+\s*(?:{"|".join(_DML)})\b""", re.IGNORECASE)
 
 
@@ -100,8 +101,8 @@ class Statement(Struct, frozen=True):
     # Its lines in the script that it came from.
     first_line: int
     last_line: int
-    # False for a block that one part of a script opens and another closes.
-    whole: bool
+    # How many blocks it leaves open for another part of the script to close. Negative if it closes some.
+    depth: int
     # The SQL that it was split from, and the offset of `text` in it.
     source: Sql = NO_SQL
     offset: int = 0
@@ -110,6 +111,11 @@ class Statement(Struct, frozen=True):
         """Return the file and line that a line of `text` came from, or None if unknown. Lines count from 1."""
         offset = offset_of_line(self.text, line)
         return None if offset is None else self.source.place_at(self.offset + offset)
+
+    @property
+    def whole(self) -> bool:
+        """Whether it closes the blocks that it opens, and no others."""
+        return self.depth == 0
 
     @property
     def code(self) -> str:
@@ -127,6 +133,11 @@ class Statement(Struct, frozen=True):
         return bool(self.effects - {Effect.NONE, Effect.LOCAL})
 
     @property
+    def returns(self) -> bool:
+        """Whether it may end the script."""
+        return any(command.starts("RETURN") for command in self.commands)
+
+    @property
     def compound(self) -> bool:
         """Whether it can commit more than once."""
         return [command.tokens for command in self.commands] != [self.tokens] or self.tokens[0].word == "CALL"
@@ -137,8 +148,12 @@ class Statement(Struct, frozen=True):
         return {token.name for token in self.tokens} - {""}
 
     def same_as(self, other: "Statement") -> bool:
-        """Return whether the two differ only in white space and comments."""
-        return [token.text for token in self.tokens] == [token.text for token in other.tokens]
+        """Return whether the two differ only in white space, comments and how they treat a policy that exists."""
+        return _spelling(self) == _spelling(other)
+
+
+def _spelling(statement: Statement) -> str:
+    return _CREATE_POLICY.sub("CREATE ROW ACCESS POLICY", " ".join(token.text for token in statement.tokens))
 
 
 class Splitter:
@@ -171,7 +186,7 @@ class Splitter:
                 first_line = line + len(lines(sql[start : tokens[0].start])) - 1
                 text = sql[start:end].lstrip()
                 offset = end - len(text)
-                yield Statement(text.rstrip(), tokens, commands, first_line, last_line, depth == 0, source, offset)
+                yield Statement(text.rstrip(), tokens, commands, first_line, last_line, depth, source, offset)
             tokens, commands, depth, start, line = [], [], 0, end + 1, last_line
 
     def _command(self, tokens: list[Token]) -> Command:

@@ -12,8 +12,10 @@ from google.auth.exceptions import GoogleAuthError
 from airflow_sqlx.errors import SqlxError
 
 EMULATOR_HOST = "BIGQUERY_EMULATOR_HOST"
-# The Drive scope is needed to read external tables over Google Sheets.
-_SCOPES = ("https://www.googleapis.com/auth/cloud-platform", "https://www.googleapis.com/auth/drive")
+CLOUD_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
+# Needed to read external tables over Google Sheets.
+DRIVE_SCOPE = "https://www.googleapis.com/auth/drive"
+_SCOPES = (CLOUD_SCOPE, DRIVE_SCOPE)
 _LOCAL_PROJECT = "local"
 
 

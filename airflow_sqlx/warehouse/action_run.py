@@ -2,23 +2,28 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from airflow_sqlx.graph.model import Assertion, Operation, Table
-from airflow_sqlx.planning.building import rename_staging, staging_target
+from airflow_sqlx.planning.building import publish_staging, staging_target
+from airflow_sqlx.planning.columns import left_out
 from airflow_sqlx.planning.history import Overlap, Repeat, dates_at_risk
 from airflow_sqlx.planning.load import Load
-from airflow_sqlx.planning.metadata import metadata_patch, schema_patch
+from airflow_sqlx.planning.metadata import metadata_patch, schema_patch, unapplied_column_docs
 from airflow_sqlx.planning.modes import Runnable, choose_mode, variant
-from airflow_sqlx.planning.plan import Cause, Mode, Phase, Plan, read_stop_message
-from airflow_sqlx.planning.planner import Precautions, can_resume, plan_action
+from airflow_sqlx.planning.plan import Cause, Mode, Phase, Plan, PlanError, join_jobs, read_stop_message
+from airflow_sqlx.planning.planner import can_resume, plan_action
 from airflow_sqlx.planning.repeats import after_own_build, builds_one_date, is_harmless_to_repeat, may_load_again
 from airflow_sqlx.planning.resuming import Progress
-from airflow_sqlx.planning.script import parts_of
+from airflow_sqlx.planning.script import assemble, parts_of
+from airflow_sqlx.planning.table_planner import Precautions
 from airflow_sqlx.warehouse import job_errors, job_labels
-from airflow_sqlx.warehouse.errors import ActionFailed, AssertionFailed, JobRunning
+from airflow_sqlx.warehouse.error_places import describe_error
+from airflow_sqlx.warehouse.errors import ActionFailed, AssertionFailed, JobRunning, ProgressUnknown
 from airflow_sqlx.warehouse.job_labels import read_plan
 from airflow_sqlx.warehouse.job_options import RunIdentity
 from airflow_sqlx.warehouse.job_resource import Job, JobError
@@ -61,15 +66,17 @@ class ActionRun:
     second job adds whatever it left out of the run's own date.
     """
 
-    def __init__(self, action: Runnable, tables: Tables, jobs: Jobs, location: str, options: TryOptions) -> None:
+    def __init__(self, action: Runnable, table: TargetTable, tables: Tables, jobs: Jobs, options: TryOptions) -> None:
         # What a failure reports: the SQL and the job, as far as they are known.
         self.report: Report | None = None
         self._action = action
+        # As the project has it, with the source lines of its SQL.
+        self._written = action
         self._tables = tables
         self._jobs = jobs
         self._options = options
         self._load = options.load
-        self._table = TargetTable(action, tables, location)
+        self._table = table
         self._harmless = is_harmless_to_repeat(action)
         self._holds_rows = isinstance(action, Table) and action.type != "view"
         location = options.waited_for.location if options.waited_for else self._table.location
@@ -82,6 +89,8 @@ class ActionRun:
         self._adding_own_date = False
         self._rebuilding_own_table = False
         self._conflicts = 0
+        self._refusals = 0
+        self._transactions = options.load.transactions
 
     def run(self) -> Report:
         """Run the action to its end, and return its report."""
@@ -104,7 +113,8 @@ class ActionRun:
             return
         if (staged := self._tables.get(staging_target(self._action.target))) and staged.kind == "TABLE":
             log.warning("%s is absent, and an unfinished rebuild holds its rows. Finishing that.", self._action.target)
-            sql = rename_staging(self._action.target)
+            assert isinstance(self._action, Table)
+            sql, _ = assemble([], publish_staging(self._action), [])
             if error := self._jobs.run(self._ledger.request(sql), staged.location).error:
                 raise SqlRefused(error, sql)
             self._table.look_up()
@@ -139,7 +149,7 @@ class ActionRun:
         plan = replace(read_plan(job), notes=(_TAKEN,))
         if plan.cause is Cause.OWN_DATE:
             self._start_adding_own_date()
-        if job.error:
+        if job.error or plan.more:
             return None
         self._announce(plan, job.reference)
         return self._succeed(plan)
@@ -179,9 +189,9 @@ class ActionRun:
         return " ".join(token.text for token in parts_of(variant(self._action, mode)).query.tokens)
 
     def _half_done(self) -> Progress | None:
-        """Return what failed jobs have committed, if this try has to go on from it."""
+        """Return what the jobs of an unfinished action have committed, if this try has to go on from it."""
         last = self._ledger.last
-        progress = self._ledger.progress() if last and last.error else None
+        progress = self._ledger.progress() if last and (last.error or read_plan(last).more) else None
         if (
             last is None
             or progress is None
@@ -239,6 +249,11 @@ class ActionRun:
         try:
             job = self._ledger.send(plan, self._query(plan.mode))
         except ApiError as error:
+            self._refusals += 1
+            if self._refusals < _JOBS_PER_TRY and self._awaits_dataset(
+                JobError(reason=error.reason, message=error.message)
+            ):
+                return None
             raise SqlRefused.if_about_sql(error, plan.sql) from error
         if job is None:
             return None
@@ -255,7 +270,11 @@ class ActionRun:
         if self._stuck(progress):
             last = self._ledger.jobs[-1]
             self._announce(read_plan(last), last.reference)
-            raise self._failure(f"job {last.reference} left the script half done.", progress, retryable=False)
+            raise self._failure(
+                job_errors.about(self._action, f"job {last.reference} left the script half done."),
+                progress,
+                retryable=False,
+            )
         cause, action, precautions = self._cause, self._labelled(), None
         if self._history and cause.mode is Mode.INCREMENTAL:
             own_build = Repeat(overlap=Overlap.OWN_BUILD) if self._adding_own_date else None
@@ -268,7 +287,17 @@ class ActionRun:
                 )
         lookups = WarehouseLookups(self._tables, self._jobs, self._table.location, self._ledger.request)
         try:
-            return plan_action(action, self._table.state, lookups, cause, progress=progress, precautions=precautions)
+            return plan_action(
+                action,
+                self._table.state,
+                lookups,
+                cause,
+                progress=progress,
+                precautions=precautions,
+                transactions=self._transactions,
+            )
+        except PlanError as error:
+            raise self._failure(job_errors.about(self._action, str(error)), progress, retryable=False) from None
         except SqlRefused as refusal:
             self._announce(Plan(cause=cause, sql=refusal.sql), None)
             raise
@@ -306,7 +335,7 @@ class ActionRun:
         return self._ledger.wait()
 
     def _announce(self, plan: Plan, job: JobReference | None) -> Report:
-        self.report = Report(target=self._action.target, mode=plan.mode, reason=plan.reason, sql=plan.sql, job=job)
+        self.report = Report(target=self._action.target, mode=plan.mode, reason=plan.reason, sql=plan.all_sql, job=job)
         level = logging.WARNING if plan.cause is Cause.REFRESHED and self._load.backfill is None else logging.INFO
         log.log(level, "%s: %s (%s)", self._action.target, plan.mode, plan.reason)
         if self._options.on_plan:
@@ -317,37 +346,69 @@ class ActionRun:
         """Handle the end of this try's own job. Return None if another job should follow."""
         error = job.error
         if error is None:
-            return self._succeed(plan)
-        self._table.look_up()
-        self._tidy(job)
-        progress = self._ledger.progress()
-        if own_words := read_stop_message(error.message):
-            raise self._failure(own_words, progress, retryable=False)
-        if not self._stuck(progress) and self._prepare_another_job(error):
+            if not plan.more:
+                return self._succeed(plan)
+            self._table.look_up()
             return None
-        failed_at = max((child.line for child in self._ledger.children(job) if child.error), default=0)
-        message = job_errors.with_failing_line(error, job.sql, failed_at)
-        raise self._failure(message, progress, retryable=job_errors.is_retryable(error))
+        try:
+            self._recover(job, error, plan)
+        except (ApiError, ProgressUnknown) as trouble:
+            message = f"{self._describe(error, job.sql)}\nAfter that: {trouble}"
+            raise ActionFailed(message, retryable=True, report=self.report) from trouble
+        return None
 
     # After a failure
 
-    def _prepare_another_job(self, error: JobError) -> bool:
+    def _recover(self, job: Job, error: JobError, plan: Plan) -> None:
+        """Get ready for another job, or raise ActionFailed."""
+        self._table.look_up()
+        self._tidy(job)
+        progress = self._ledger.progress()
+        child = self._ledger.statements.failed(job)
+        errors = [error, *([child.error] if child and child.error else [])]
+        if self._stuck(progress) or read_stop_message(error.message) or not self._prepare_another_job(errors, plan):
+            message = self._describe(error, job.sql, child.line if child else 0)
+            is_passing = any(map(job_errors.is_retryable, errors)) or self._lacks_new_dataset(error)
+            raise self._failure(message, progress, retryable=is_passing)
+
+    def _describe(self, error: JobError, sql: str, statement_line: int = 0) -> str:
+        if own_words := read_stop_message(error.message):
+            return job_errors.about(self._action, own_words)
+        located = describe_error(self._written, self._load.folder, error, sql, statement_line)
+        return located + job_errors.advice(error.message)
+
+    def _prepare_another_job(self, errors: list[JobError], plan: Plan) -> bool:
         """Return whether one more job is worth sending in this try, after any pause that it needs."""
-        failed = self._ledger.failures_in_a_row() % _JOBS_PER_TRY
-        if failed and error.reason == "notFound":
-            return self._table.finds_dataset_missing()
-        if not (failed and job_errors.is_transient(error)):
+        if self._transactions and plan.mode is Mode.INCREMENTAL and job_errors.is_refused_in_transaction(errors[0]):
+            log.warning("Sending the statements again without a transaction: %s", errors[0].message)
+            self._transactions = False
+            return True
+        if not (failed := self._ledger.failures_in_a_row() % _JOBS_PER_TRY):
             return False
-        log.warning("Sending another job after a transient error: %s", error.message)
+        if not any(map(job_errors.is_transient, errors)):
+            return self._awaits_dataset(errors[0])
+        log.warning("Sending another job after a transient error: %s", errors[0].message)
         # Longer than between calls: BigQuery counts a table's changes over ten seconds.
         self._jobs.backoff.pause(failed + 3)
+        return True
+
+    def _lacks_new_dataset(self, error: JobError) -> bool:
+        return job_errors.is_missing_dataset(error, self._action.target) and self._table.may_find_dataset_now()
+
+    def _awaits_dataset(self, error: JobError) -> bool:
+        """Return whether the error is that the dataset is missing or new, after a pause if it is new."""
+        if not self._lacks_new_dataset(error):
+            return False
+        if not self._table.lacks_dataset:
+            log.warning("Waiting for BigQuery to find the new dataset: %s", error.message)
+            self._jobs.backoff.pause(4)
         return True
 
     def _tidy(self, failed: Job) -> None:
         """Drop a failed job's staging table, and give a table that it created its policy tags."""
         progress = self._ledger.progress()
         # Where the table is absent, the staging table may hold the only copy of its rows.
-        if read_plan(failed).has(Phase.PUBLISH) and self._table.state:
+        if read_plan(failed).has(Phase.PUBLISH) and self._table.state and not (progress and progress.swapping):
             self._tables.delete(staging_target(self._action.target))
         if progress and progress.written and not self._undone(failed):
             self._apply_metadata(progress.cause.mode)
@@ -357,10 +418,10 @@ class ActionRun:
 
     def _failure(self, message: str, progress: Progress | None, *, retryable: bool) -> ActionFailed:
         stuck = self._stuck(progress)
-        if progress:
+        if progress and progress.describe():
             message += "\n" + job_errors.describe_half_done(self._action, self._options.identity, progress, stuck=stuck)
         report = self.report and replace(self.report, wrote=bool(progress and progress.written))
-        return ActionFailed(job_errors.about(self._action, message), retryable=retryable and not stuck, report=report)
+        return ActionFailed(message, retryable=retryable and not stuck, report=report)
 
     # After a success
 
@@ -374,10 +435,21 @@ class ActionRun:
         if plan.mode is not Mode.INCREMENTAL and self._may_lack_own_date():
             self._start_adding_own_date()
             return None
-        report = self._report(plan)
+        report = replace(self._report(plan), warnings=self._warnings(plan))
+        for warning in report.warnings:
+            log.warning("%s", warning)
         if self._history and report.rows_written and not report.rows_found and plan.mode is Mode.INCREMENTAL:
             self._history.record_nothing_found()
         return self._check_assertion(report, self._ledger.jobs[-1]) if isinstance(self._action, Assertion) else report
+
+    def _warnings(self, plan: Plan) -> tuple[str, ...]:
+        warnings = plan.warnings
+        if state := self._table.state:
+            # The rows are written, and a warning is not worth failing for.
+            with suppress(ApiError):
+                warnings += left_out(state.schema.fields, self._ledger.probed_columns(self._ledger.jobs[-1]) or ())
+            warnings += unapplied_column_docs(self._action, state)
+        return tuple(job_errors.about(self._action, warning) for warning in warnings)
 
     def _may_lack_own_date(self) -> bool:
         table = self._action
@@ -391,8 +463,7 @@ class ActionRun:
     def _apply_metadata(self, mode: Mode) -> None:
         if self._history and mode is not Mode.INCREMENTAL:
             self._history.record_build()
-        if self._table.state:
-            self._table.patch(metadata_patch(self._labelled(), self._table.state))
+        self._table.update(partial(metadata_patch, self._labelled()))
 
     def _needs_lookup(self, mode: Mode) -> bool:
         action, state = self._action, self._table.state
@@ -427,7 +498,7 @@ class ActionRun:
             target=self._action.target,
             mode=plan.mode,
             reason="; ".join((plan.reason, *notes)),
-            sql=shown.sql,
+            sql=join_jobs((*(job.sql for job in series if read_plan(job).more and not job.error), shown.sql)),
             wrote=built or not (counts.found and not counts.written),
             rows_written=self._table.state.num_rows if built and self._table.state else counts.written,
             rows_found=found,

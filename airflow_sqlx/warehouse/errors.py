@@ -17,6 +17,17 @@ class AssertionFailed(ActionFailed):
     """An assertion ran, and returned rows."""
 
 
+class ProgressUnknown(ActionFailed):
+    """BigQuery's list of a failed script's statements has gaps, so what the script committed is not known."""
+
+    def __init__(self, job: JobReference) -> None:
+        super().__init__(
+            f"BigQuery does not yet say how far job {job} got, so nothing is sent again. If that lasts, look in the "
+            "job's history for what it committed, and then start a new run.",
+            retryable=True,
+        )
+
+
 class JobRunning(Exception):
     """Raised in place of waiting. Once `job` has finished, running the action again goes on from there."""
 

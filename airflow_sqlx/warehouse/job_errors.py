@@ -3,9 +3,8 @@
 import re
 import shlex
 
-from airflow_sqlx.graph.model import BaseAction, Table
+from airflow_sqlx.graph.model import BaseAction, Table, Target
 from airflow_sqlx.planning.resuming import Progress
-from airflow_sqlx.sql.tokens import lines
 from airflow_sqlx.warehouse.job_options import RunIdentity
 from airflow_sqlx.warehouse.job_resource import JobError
 from airflow_sqlx.warehouse.rest import TRANSIENT_REASONS
@@ -16,7 +15,10 @@ _TRANSIENT_MESSAGE = re.compile(
     r"due to concurrent update|Could not serialize access|Exceeded rate limits|Retrying (?:the job )?may solve"
 )
 _MAY_PASS_LATER = ("stopped", "timeout", "quotaExceeded")
-_UNKNOWN_NAME = re.compile(r"(?:Unrecognized name: |Not found: (?:Table|Dataset) \S+:)([\w.-]+)")
+_NOT_IN_TRANSACTION = re.compile(
+    r"(?i)(?:not (?:supported|allowed)|cannot|can't|unsupported).*\btransaction|transaction.*(?:stream|not supported)"
+)
+_OTHER_LOCATION = re.compile(r"Dataset \S+ was not found in location (\S+)")
 
 
 def is_transient(error: JobError) -> bool:
@@ -34,16 +36,30 @@ def about(action: BaseAction, text: str) -> str:
     return f"{action.file}: {action.target}: {text}"
 
 
-def with_failing_line(error: JobError, sql: str, statement_line: int = 0) -> str:
-    """Return BigQuery's message with the line that it names, or else the failed statement's first line."""
-    message, script = error.message, lines(sql)
-    number = error.line or statement_line
-    if not error.line and (name := _UNKNOWN_NAME.search(message)):
-        numbered = list(enumerate(script, start=1))[max(number - 1, 0) :]
-        number = next((index for index, line in numbered if name[1] in line), number)
-    if not 0 < number <= len(script):
-        return message
-    return f"{message}\nLine {number} of the SQL that was sent:\n    {script[number - 1].strip()}"
+def is_refused_in_transaction(error: JobError) -> bool:
+    """Return whether the same statements may succeed outside a transaction."""
+    return not is_transient(error) and _NOT_IN_TRANSACTION.search(error.message) is not None
+
+
+def is_missing_dataset(error: JobError, target: Target) -> bool:
+    """Return whether the error may be about the target's dataset. A script may give it under another reason."""
+    named = re.search(r"Not found: Dataset \S+:(\w+)", error.message)
+    return (
+        named[1] == target.dataset if named else error.reason == "notFound" and "Not found: Table" not in error.message
+    )
+
+
+def advice(message: str) -> str:
+    """Return what to do about an error whose cause is usually not the SQL, on a line of its own."""
+    if "Drive credentials" in message:
+        return "\nShare the sheet with the account, and leave the connection's scopes empty or add Drive's."
+    if found := _OTHER_LOCATION.search(message):
+        return (
+            f"\nThe dataset is missing, or is not in {found[1]} with the job's other tables. See `airflow-sqlx doctor`."
+        )
+    if message.startswith("Access Denied"):
+        return "\nIt may also not exist. `airflow-sqlx doctor` lists the permissions that the project needs."
+    return ""
 
 
 def describe_half_done(action: BaseAction, identity: RunIdentity, progress: Progress, *, stuck: bool) -> str:

@@ -16,6 +16,7 @@ FORMAT = 2
 
 _CAUSES = {
     "absent": Cause.ABSENT,
+    "never_built": Cause.NEVER_BUILT,
     "not_incremental": Cause.NOT_INCREMENTAL,
     "was_view": Cause.WAS_VIEW,
     "full_refresh": Cause.FULL_REFRESH,
@@ -29,6 +30,7 @@ _CAUSES = {
 _PHASES = {
     "b": Phase.BEFORE,
     "p": Phase.PREPARE,
+    "q": Phase.PROBE,
     "w": Phase.WRITE,
     "c": Phase.CHECK,
     "m": Phase.COMPARE,
@@ -67,6 +69,8 @@ def plan_labels(plan: Plan, load: Load, build_key: str, query: str) -> dict[str,
     }
     if plan.resumes:
         labels["sqlx_resumes"] = "true"
+    if plan.more:
+        labels["sqlx_more"] = "true"
     if load.refresh:
         labels["sqlx_refresh"] = f"{load.request}_{build_key}"
     return labels
@@ -82,7 +86,10 @@ def read_plan(job: Job) -> Plan:
         steps = _format_1_steps(labels.get("sqlx_lines"), job.sql)
     else:
         steps = [Step(_PHASES[letter], int(line)) for letter, line in re.findall(r"(\D)(\d+)", labels["sqlx_steps"])]
-    return Plan(cause=_CAUSES[labels["sqlx_cause"]], sql=job.sql, steps=tuple(steps), resumes="sqlx_resumes" in labels)
+    cause = _CAUSES[labels["sqlx_cause"]]
+    return Plan(
+        cause=cause, sql=job.sql, steps=tuple(steps), resumes="sqlx_resumes" in labels, more="sqlx_more" in labels
+    )
 
 
 def is_format_1(job: Job) -> bool:

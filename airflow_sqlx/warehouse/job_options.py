@@ -8,6 +8,7 @@ from msgspec import Struct
 class JobOptions(Struct, frozen=True, kw_only=True):
     """Settings of every BigQuery job. An empty value leaves the choice to the client or to BigQuery."""
 
+    # For new datasets, and for jobs that name no existing one.
     location: str = ""
     billing_project: str = ""
     priority: Literal["interactive", "batch"] = "interactive"

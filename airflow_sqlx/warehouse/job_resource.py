@@ -7,6 +7,8 @@ from msgspec import field
 from airflow_sqlx.planning.table_state import Resource, Schema
 from airflow_sqlx.warehouse.report import JobReference
 
+POSITION = re.compile(r" at \[(\d+):(\d+)\]")
+
 
 class _Reference(Resource, frozen=True):
     project_id: str = ""
@@ -19,10 +21,14 @@ class JobError(Resource, frozen=True):
     message: str = ""
 
     @property
+    def position(self) -> tuple[int, int]:
+        """The line and column of the SQL that the message names, or zeros. The last is the script's own."""
+        line, column = [(0, 0), *POSITION.findall(self.message)][-1]
+        return int(line), int(column)
+
+    @property
     def line(self) -> int:
-        """The line of the SQL that the message names, or 0."""
-        position = re.search(r" at \[(\d+):\d+\]", self.message)
-        return int(position[1]) if position else 0
+        return self.position[0]
 
 
 class _Status(Resource, frozen=True):
@@ -63,7 +69,12 @@ class _Transaction(Resource, frozen=True):
     transaction_id: str = ""
 
 
+class _RowSecurity(Resource, frozen=True):
+    row_level_security_applied: bool = False
+
+
 class _Statistics(Resource, frozen=True):
+    row_level_security_statistics: _RowSecurity = _RowSecurity()
     creation_time: int = 0
     end_time: int = 0
     num_child_jobs: int = 0

@@ -28,6 +28,8 @@ class Request(Struct, frozen=True):
     labels: dict[str, str] = {}
     # An action's own, which wins over the run's.
     reservation: str = ""
+    # False where the job's statistics matter, since a cached result has none.
+    use_cache: bool = True
 
     def with_labels(self, labels: dict[str, str]) -> "Request":
         return replace(self, labels=self.labels | labels)
@@ -48,7 +50,7 @@ class Jobs:
         self.backoff = api.backoff
         self._api = api
         self._options = options
-        self._default_project = default_project
+        self.default_project = default_project
         # No lock guards these: `cancel_all` may be called from a signal handler.
         self._in_flight: dict[str, JobReference] = {}
         self._cancelled = False
@@ -163,11 +165,13 @@ class Jobs:
     def _configuration(self, request: Request) -> dict[str, object]:
         options = self._options
         query: dict[str, object] = {"query": request.sql, "useLegacySql": False, "priority": options.priority.upper()}
+        if not request.use_cache:
+            query["useQueryCache"] = False
         if options.maximum_bytes_billed is not None:
             query["maximumBytesBilled"] = str(options.maximum_bytes_billed)
-        if self.project != self._default_project:
+        if self.project != self.default_project:
             # Else a name without a project would mean a table of the project that pays.
-            query["connectionProperties"] = [{"key": "dataset_project_id", "value": self._default_project}]
+            query["connectionProperties"] = [{"key": "dataset_project_id", "value": self.default_project}]
         configuration: dict[str, object] = {"query": query, "labels": options.labels | request.labels}
         if reservation := request.reservation or options.reservation:
             configuration["reservation"] = reservation

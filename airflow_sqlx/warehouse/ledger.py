@@ -7,20 +7,20 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from airflow_sqlx.graph.model import BaseAction
+from airflow_sqlx.planning.columns import Fields
 from airflow_sqlx.planning.load import Load
 from airflow_sqlx.planning.plan import Phase, Plan
-from airflow_sqlx.planning.resuming import Progress, Trace, progress_of
+from airflow_sqlx.planning.resuming import Progress, progress_of
 from airflow_sqlx.planning.table_record import digest
 from airflow_sqlx.warehouse import job_labels
-from airflow_sqlx.warehouse.errors import ActionFailed
 from airflow_sqlx.warehouse.job_labels import read_plan
 from airflow_sqlx.warehouse.job_options import RunIdentity
 from airflow_sqlx.warehouse.job_resource import Job
 from airflow_sqlx.warehouse.jobs import JobIdTaken, Jobs, Request
 from airflow_sqlx.warehouse.report import JobReference, SuccessMarker
 from airflow_sqlx.warehouse.rest import ApiError
+from airflow_sqlx.warehouse.script_statements import ScriptStatements
 
-_CHANGES_NOTHING = ("SELECT", "ASSERT", "BEGIN_TRANSACTION", "ROLLBACK_TRANSACTION")
 # BigQuery allows 64 on a job. The rest are left to the run's and ours.
 _MOST_ACTION_LABELS = 32
 
@@ -56,7 +56,7 @@ class JobLedger:
         self._action = action
         self._identity = identity
         self._location = location
-        self._children: dict[str, list[Job]] = {}
+        self.statements = ScriptStatements(service)
 
     @property
     def last(self) -> Job | None:
@@ -117,10 +117,10 @@ class JobLedger:
 
     def wrote(self, job: Job) -> bool:
         """Return whether the job wrote the table's rows, whatever became of its later statements."""
-        return read_plan(job).commit_line is not None and (job.error is None or self._trace(job).written)
+        return read_plan(job).commit_line is not None and (job.error is None or self.statements.trace(job).written)
 
     def series(self) -> list[Job]:
-        """Return the latest job and the failed jobs that it resumed."""
+        """Return the latest job and the jobs that it went on from."""
         start = max((index for index, job in enumerate(self.jobs) if not read_plan(job).resumes), default=0)
         return self.jobs[start:]
 
@@ -130,48 +130,33 @@ class JobLedger:
         return [job, *takewhile(lambda each: read_plan(each).resumes, later)][-1].statistics.end_time
 
     def failures_in_a_row(self) -> int:
-        """Return how many of the latest jobs have failed."""
-        return sum(1 for _ in takewhile(lambda job: job.error, reversed(self.jobs)))
+        """Return how many of the latest jobs have failed. A job that another must follow does not end the row."""
+        unfinished = takewhile(lambda job: job.error or read_plan(job).more, reversed(self.jobs))
+        return sum(1 for job in unfinished if job.error)
 
     def progress(self) -> Progress | None:
-        """Return what the latest series of jobs committed before it failed."""
-        return progress_of([self._trace(job) for job in self.series()])
-
-    def children(self, job: Job) -> list[Job]:
-        """Return the jobs of a script's statements."""
-        if job.reference.id not in self._children:
-            self._children[job.reference.id] = [self._service.wait(child) for child in self._service.children(job)]
-        return self._children[job.reference.id]
-
-    def committed_statements(self, job: Job) -> list[Job]:
-        """Return the child jobs that changed something, and were not rolled back."""
-        succeeded = [child for child in self.children(job) if child.error is None]
-        lasting = {"", *(child.transaction for child in succeeded if child.statement_type == "COMMIT_TRANSACTION")}
-        return [
-            child
-            for child in succeeded
-            if child.statement_type not in _CHANGES_NOTHING and child.transaction in lasting
-        ]
+        """Return what the latest series of jobs has committed, where it has not got to the action's end."""
+        return progress_of([self.statements.trace(job) for job in self.series()])
 
     def row_counts(self, job: Job) -> RowCounts:
         """Return the counts of a table's own write, or of all the statements of an operation."""
         plan, statements = read_plan(job), [job]
         if job.statistics.num_child_jobs or job.error:
-            statements = self.committed_statements(job)
+            statements = self.statements.committed(job)
         writes = [each for each in statements if each is job or plan.commit_line in (None, each.line)]
         compared = [each for each in statements if each is not job and plan.phase_at(each.line) is Phase.COMPARE]
         deleted = sum(each.statistics.query.dml_stats.deleted_row_count for each in writes if plan.commit_line)
         changed = _affected_rows(writes)
         return RowCounts(changed and changed - deleted, _affected_rows(compared), deleted)
 
-    def _trace(self, job: Job) -> Trace:
-        children = self.children(job)
-        committed = frozenset(child.line for child in self.committed_statements(job))
-        if len(children) < job.statistics.num_child_jobs or 0 in committed:
-            raise ActionFailed(f"BigQuery does not yet say how far job {job.reference} got.", retryable=True)
-        # A statement that BigQuery refuses need not leave a job, but the error says where it is.
-        reached = max([job.error.line if job.error else 0, *(child.line for child in children)])
-        return Trace(read_plan(job), committed, reached)
+    def probed_columns(self, job: Job) -> Fields | None:
+        """Return the columns that the script's probe found, if it has one that ran."""
+        line = next((step.line for step in read_plan(job).steps if step.phase is Phase.PROBE), None)
+        if line is None:
+            return None
+        probes = (child for child in self.statements.children(job) if child.line >= line)
+        probe = min(probes, key=lambda child: child.line, default=None)
+        return self._service.results(probe).schema.fields if probe and probe.statement_type == "SELECT" else None
 
     def _append(self, job: Job) -> None:
         self._location = job.reference.location

@@ -3,10 +3,15 @@
 import logging
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from airflow_sqlx.graph.model import Target
+from airflow_sqlx.planning import table_layout
 from airflow_sqlx.planning.columns import Fields
-from airflow_sqlx.planning.probe import Probe
+from airflow_sqlx.planning.probe import LAST_COLUMN, Probe
 from airflow_sqlx.planning.table_state import TableState
+from airflow_sqlx.sql.quoting import quote_name
+from airflow_sqlx.warehouse.errors import ActionFailed
 from airflow_sqlx.warehouse.job_errors import is_retryable
 from airflow_sqlx.warehouse.job_resource import JobError
 from airflow_sqlx.warehouse.jobs import Jobs, Request
@@ -48,8 +53,33 @@ class WarehouseLookups:
     def table(self, target: Target) -> TableState | None:
         return self._tables.get(target)
 
-    def row_policies(self, target: Target) -> list[str]:
-        return self._tables.row_policies(target)
+    @property
+    def sends_jobs(self) -> bool:
+        return self._make_request is not None
+
+    def is_materialized_view(self, target: Target) -> bool:
+        try:
+            state = self._tables.get(replace(target, project=target.project or self._jobs.default_project))
+        except ApiError as error:
+            # A wildcard is no table, and a view's source need not be readable.
+            if error.transient:
+                raise
+            return False
+        return state is not None and state.kind == "MATERIALIZED VIEW"
+
+    def row_policies(self, target: Target, state: TableState) -> list[str] | None:
+        if (names := self._tables.row_policies(target)) is not None or self._make_request is None:
+            return names or []
+        # Any reader's job says whether policies applied to it. Counting rows bills nothing.
+        sql = f"SELECT COUNT(*) FROM {quote_name(target)}{table_layout.null_partition_only(state)}"
+        job = self._jobs.run(replace(self._make_request(sql), use_cache=False), self._location)
+        if job.error:
+            raise ActionFailed(
+                f"{target} was not rebuilt, because that would remove any row access policies. The account may not "
+                f"list them, and a query to find out failed: {job.error.message}",
+                retryable=is_retryable(job.error),
+            )
+        return None if job.statistics.row_level_security_statistics.row_level_security_applied else []
 
     def columns(self, probe: Probe, *, essential: bool = True) -> Fields | None:
         try:
@@ -73,4 +103,7 @@ class WarehouseLookups:
             raise SqlRefused.if_about_sql(error, probe.sql) from error
         if job.error:
             raise SqlRefused(job.error, probe.sql)
-        return self._jobs.results(job).schema.fields
+        fields = self._jobs.results(job).schema.fields
+        if not probe.may_return:
+            return fields
+        return fields[:-1] if fields and fields[-1].name == LAST_COLUMN else None

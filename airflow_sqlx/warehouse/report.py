@@ -42,6 +42,7 @@ class Report(Struct, frozen=True, kw_only=True):
     job: JobReference | None = None
     # Set for an assertion that ran.
     failing_rows: int | None = None
+    warnings: tuple[str, ...] = ()
     # None where repeating the action is harmless.
     success_marker: SuccessMarker | None = None
 

@@ -5,22 +5,27 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from hashlib import sha256
 from typing import Any, cast
+from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from airflow_sqlx.graph.model import Action, Assertion, Target
+from airflow_sqlx.graph.model import Action, Assertion, Graph, Operation, Sql, Table, Target
 from airflow_sqlx.planning.history import repeat_for
 from airflow_sqlx.planning.load import Load
 from airflow_sqlx.planning.modes import Runnable, choose_mode, runnable
 from airflow_sqlx.planning.plan import Cause, Plan, PlanError
-from airflow_sqlx.planning.planner import Precautions, plan_action
+from airflow_sqlx.planning.planner import plan_action
+from airflow_sqlx.planning.table_planner import Precautions
 from airflow_sqlx.planning.table_record import read_record
+from airflow_sqlx.sql.tokens import lines
 from airflow_sqlx.warehouse import job_errors
 from airflow_sqlx.warehouse.account import Account
 from airflow_sqlx.warehouse.action_run import ActionRun, TryOptions
 from airflow_sqlx.warehouse.dry_run import dry_run
+from airflow_sqlx.warehouse.error_places import describe_error
 from airflow_sqlx.warehouse.errors import ActionFailed
 from airflow_sqlx.warehouse.job_options import JobOptions, RunIdentity
+from airflow_sqlx.warehouse.job_resource import POSITION
 from airflow_sqlx.warehouse.jobs import JobIdTaken, Jobs, Request
 from airflow_sqlx.warehouse.ledger import send_success_marker
 from airflow_sqlx.warehouse.lookups import SqlRefused, WarehouseLookups
@@ -49,6 +54,21 @@ class Warehouse:
         self._jobs = Jobs(self.api, options, account.project)
         self.shared_states = SharedStates(self._tables, backoff, account.project, self._location)
 
+    @property
+    def name(self) -> str:
+        """Which server and project this is, for people to read."""
+        server = urlsplit(self._account.endpoint)
+        is_local = server.hostname in ("127.0.0.1", "localhost")
+        kind = "BigQuery" if server.scheme == "https" else "the local warehouse" if is_local else "an emulator"
+        where = "" if kind == "BigQuery" else f" at {server.hostname}:{server.port}"
+        return f"{kind}{where}, with jobs in the project {self._jobs.project}"
+
+    def put_new_datasets_beside(self, graph: Graph) -> None:
+        """Have a new dataset take the location of those that the project reads or writes, if no location is set."""
+        if not self._location:
+            datasets = {replace(target, name="") for action in graph.actions for target in action.dependencies}
+            self.shared_states.neighbours = sorted(map(self._in_project, datasets))
+
     def close(self) -> None:
         self.api.session.close()
 
@@ -56,7 +76,7 @@ class Warehouse:
         """Return what a first try would send now. Nothing is written."""
         if action.disabled:
             return _DISABLED
-        with self._explaining(action):
+        with self._explaining(action, load):
             resolved = self._resolve(action)
             table = self._target_table(resolved)
             record = read_record(table.state.labels) if table.state else None
@@ -69,11 +89,13 @@ class Warehouse:
         if action.disabled:
             return self._unwritten(action, _DISABLED)
         report = None
-        with self._explaining(action, lambda: report):
+        with self._explaining(action, load, lambda: report):
             resolved = self._resolve(action)
             table = self._target_table(resolved)
             plan = self._preview(resolved, table, load)
             report = self._unwritten(action, plan)
+            for warning in report.warnings:
+                log.warning("%s", warning)
             return replace(report, reason=f"{plan.reason}; {dry_run(resolved, plan, table, self._jobs)}")
 
     def run(
@@ -99,9 +121,9 @@ class Warehouse:
             identity=identity, load=self._resolve_load(load), on_plan=on_plan, wait=wait, waited_for=waited_for
         )
         action_run = None
-        with self._explaining(action, lambda: action_run.report if action_run else None):
+        with self._explaining(action, load, lambda: action_run.report if action_run else None):
             resolved = self._resolve(action)
-            action_run = ActionRun(resolved, self._tables, self._jobs, self._location, options)
+            action_run = ActionRun(resolved, self._target_table(resolved), self._tables, self._jobs, options)
             return action_run.run()
 
     def mark_success(self, report: Report) -> None:
@@ -141,7 +163,8 @@ class Warehouse:
         with _calling("run the query"):
             job = self._jobs.run(Request(sql), self._location)
         if job.error:
-            raise ActionFailed(job_errors.with_failing_line(job.error, sql))
+            failing = lines(sql)[job.error.line - 1 : job.error.line] if job.error.line else []
+            raise ActionFailed("\n    ".join((POSITION.sub("", job.error.message), *map(str.strip, failing))))
         reference = job.reference
         try:
             with closing(client_for(self._account)) as client:
@@ -155,10 +178,12 @@ class Warehouse:
     ) -> Plan:
         lookups = WarehouseLookups(self._tables, self._jobs, table.location)
         cause = choose_mode(action, table.state, refresh=load.refresh)
-        return plan_action(action, table.state, lookups, cause, precautions=precautions)
+        return plan_action(action, table.state, lookups, cause, precautions=precautions, transactions=load.transactions)
 
     def _target_table(self, action: Runnable) -> TargetTable:
-        return TargetTable(action, self._tables, self._location)
+        texts = action.statements if isinstance(action, Operation) else [_query_of(action)]
+        inputs = (self._in_project(target) for sql in texts for target in sql.references)
+        return TargetTable(action, self._tables, self._location, inputs)
 
     def _resolve(self, action: Action) -> Runnable:
         """Return the action with the account's project wherever it names none."""
@@ -175,20 +200,29 @@ class Warehouse:
         return replace(target, project=target.project or self._account.project)
 
     def _unwritten(self, action: Action, plan: Plan) -> Report:
-        return Report(target=self._in_project(action.target), mode=plan.mode, reason=plan.reason, sql=plan.sql)
+        warnings = tuple(job_errors.about(action, warning) for warning in plan.warnings)
+        target = self._in_project(action.target)
+        return Report(target=target, mode=plan.mode, reason=plan.reason, sql=plan.all_sql, warnings=warnings)
 
     @contextmanager
-    def _explaining(self, action: Action, report: Callable[[], Report | None] = lambda: None) -> Iterator[None]:
+    def _explaining(
+        self, action: Action, load: Load, report: Callable[[], Report | None] = lambda: None
+    ) -> Iterator[None]:
         try:
             yield
         except PlanError as error:
             raise ActionFailed(job_errors.about(action, str(error)), report=report()) from None
         except SqlRefused as refusal:
-            message = job_errors.about(action, job_errors.with_failing_line(refusal.error, refusal.sql))
+            message = describe_error(self._resolve(action), load.folder, refusal.error, refusal.sql)
+            message += job_errors.advice(refusal.error.message)
             raise ActionFailed(message, retryable=job_errors.is_retryable(refusal.error), report=report()) from None
         except ApiError as error:
-            message = job_errors.about(action, f"a call to BigQuery failed: {error}")
+            message = job_errors.about(action, f"a call to BigQuery failed: {error}{job_errors.advice(error.message)}")
             raise ActionFailed(message, retryable=error.status != 400, report=report()) from error
+
+
+def _query_of(action: Table | Assertion) -> Sql:
+    return action.script.query if isinstance(action, Table) else action.query
 
 
 @contextmanager

@@ -4,7 +4,7 @@ It is a stored format. Each dataset has its own, as JSON in the description of a
 etag changes atomically. That needs no job and no role beyond `dataEditor`. Losing it does no harm.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -82,6 +82,8 @@ class SharedStates:
         self._backoff = backoff
         self._default_project = default_project
         self._location = location
+        # Tables beside which a new dataset is put, if no location is set. BigQuery would put it in the US.
+        self.neighbours: Sequence[Target] = ()
         # The last version seen of each. A stale one costs a conflict, and never an update.
         self._seen: dict[Target, TableState | None] = {}
 
@@ -115,7 +117,7 @@ class SharedStates:
                 except ApiError as error:
                     if error.status not in (404, 409, 412):
                         raise
-                    if error.status == 404 and self._tables.ask_if_dataset_is_missing(target):
+                    if error.status == 404 and not conflicts and self._tables.ask_if_dataset_is_missing(target):
                         continue
                     if conflicts:
                         self._backoff.pause(min(conflicts, 3))
@@ -125,7 +127,7 @@ class SharedStates:
         if table:
             return self._tables.patch(target, table, {"description": text})
         if self._tables.dataset_is_missing(target):
-            self._tables.create_dataset(target, self._location)
+            self._tables.create_dataset(target, self._location or self._tables.location_of(self.neighbours))
         return self._tables.create_empty(target, text)
 
 

@@ -23,6 +23,7 @@ from airflow_sqlx.planning.table_record import (
     whole_minute,
 )
 from airflow_sqlx.warehouse import job_labels
+from airflow_sqlx.warehouse.errors import ProgressUnknown
 from airflow_sqlx.warehouse.job_labels import read_plan
 from airflow_sqlx.warehouse.job_resource import Job
 from airflow_sqlx.warehouse.ledger import JobLedger
@@ -62,7 +63,7 @@ class TableHistory:
             self._ledger.wait_for_other(job)
             self._table.look_up()
             return self.record()
-        if job and not self._ledger.wrote(job):
+        if job and not self._may_have_written(job):
             return replace(record, pending=None)
         if job and read_plan(job).mode is not Mode.INCREMENTAL:
             # Its rows were replaced in place, and its task did not get to record that.
@@ -99,7 +100,7 @@ class TableHistory:
         """Return why the next write must compare its rows, or None for an ordinary write."""
         by_record = repeat_for(self.record(), self._load)
         last = next((job for job in reversed(self._ledger.jobs) if self._ledger.wrote(job)), None)
-        if self._load.history_lost and not self._ledger.jobs:
+        if last is None and (self._load.history_lost or any(map(self._may_have_written, self._ledger.jobs))):
             return Repeat(overlap=Overlap.LIKELY, by_this_task=True)
         if last is None:
             return by_record
@@ -150,6 +151,17 @@ class TableHistory:
             job = self._ledger.find_other(pending.task, pending.number)
             if job and job.error and read_plan(job).has(Phase.PUBLISH):
                 self._tables.delete(staging_target(self._action.target))
+
+    def _may_have_written(self, job: Job) -> bool:
+        """Return whether the job wrote the table's rows, or nothing shows that it did not."""
+        try:
+            if self._ledger.wrote(job):
+                return True
+        except ProgressUnknown:
+            return True
+        state = self._table.state
+        touched = state is not None and state.last_modified_time > job.statistics.creation_time
+        return touched and bool(read_plan(job).commit_line) and self._ledger.statements.may_have_gone_further(job)
 
     def _stored(self) -> TableRecord | None:
         return read_record(self._table.state.labels) if self._table.state else None

@@ -1,6 +1,11 @@
 """Looks tables up, changes their metadata and makes their datasets."""
 
 import logging
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from msgspec.structs import replace
 
 from airflow_sqlx.graph.model import Operation, Target
 from airflow_sqlx.planning.modes import Runnable
@@ -8,6 +13,17 @@ from airflow_sqlx.planning.table_state import Resource, TableState
 from airflow_sqlx.warehouse.rest import Api, ApiError, path
 
 log = logging.getLogger(__name__)
+
+# For how long a job may fail to find a dataset that has been created.
+_NEW_DATASET_SECONDS = 600
+_MOST_CONFLICTS = 4
+
+
+class DatasetState(Resource, frozen=True):
+    """The parts of BigQuery's `Dataset` resource that we read."""
+
+    location: str = ""
+    creation_time: int = 0
 
 
 class _PolicyReference(Resource, frozen=True):
@@ -29,6 +45,8 @@ class Tables:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._missing_datasets: set[tuple[str, str]] = set()
+        self._created_datasets: set[tuple[str, str]] = set()
+        self._locations: dict[tuple[str, str], str] = {}
 
     def get(self, target: Target) -> TableState | None:
         """Return the table. None only on a definite 404: taking any other error for one would replace a table."""
@@ -45,14 +63,46 @@ class Tables:
         """Return whether an earlier lookup found the dataset missing."""
         return (target.project, target.dataset) in self._missing_datasets
 
+    def dataset(self, target: Target) -> DatasetState | None:
+        """Return the target's dataset, or None on a definite 404."""
+        try:
+            return self._api.call("GET", path("projects", target.project, "datasets", target.dataset), DatasetState)
+        except ApiError as error:
+            if not error.not_found:
+                raise
+            self._missing_datasets.add((target.project, target.dataset))
+            return None
+
     def ask_if_dataset_is_missing(self, target: Target) -> bool:
         """Look the dataset up, and return whether it is missing."""
-        try:
-            self._api.call("GET", path("projects", target.project, "datasets", target.dataset), object)
-        except ApiError as error:
-            if error.not_found:
-                self._missing_datasets.add((target.project, target.dataset))
+        with suppress(ApiError):
+            self.dataset(target)
         return self.dataset_is_missing(target)
+
+    def dataset_is_new(self, target: Target) -> bool:
+        """Return whether the dataset was created so recently that a job may not find it yet."""
+        if (target.project, target.dataset) in self._created_datasets:
+            return True
+        with suppress(ApiError):
+            dataset = self.dataset(target)
+            return dataset is not None and time.time() - dataset.creation_time / 1000 < _NEW_DATASET_SECONDS
+        return False
+
+    def location_of(self, targets: Iterable[Target]) -> str:
+        """Return the location of the first of their datasets that exists and may be read, or an empty string."""
+        for target in targets:
+            key = (target.project, target.dataset)
+            if key not in self._locations and target.dataset and not self.dataset_is_missing(target):
+                try:
+                    if dataset := self.dataset(target):
+                        self._locations[key] = dataset.location
+                except ApiError as error:
+                    # Job ids hold within one location, so a passing error must not choose another.
+                    if error.transient or error.status not in (400, 403):
+                        raise
+            if location := self._locations.get(key):
+                return location
+        return ""
 
     def create_dataset(self, target: Target, location: str) -> None:
         """Create the target's dataset, unless someone else just has."""
@@ -65,10 +115,29 @@ class Tables:
             if error.status != 409:
                 raise
         self._missing_datasets.discard((target.project, target.dataset))
+        self._created_datasets.add((target.project, target.dataset))
 
     def patch(self, target: Target, state: TableState, changes: dict[str, object]) -> TableState:
         """Change the table's metadata, provided that it is still as in `state`."""
         return self._api.call("PATCH", _path(target), TableState, body=changes, etag=state.etag)
+
+    def patch_unless_changed(self, target: Target, state: TableState, changes: dict[str, object]) -> TableState:
+        """Change the table's metadata, or raise a 412 if what we read of it has changed since `state`.
+
+        BigQuery also answers 412 where nothing has.
+        """
+        for conflicts in range(1, _MOST_CONFLICTS + 1):
+            try:
+                return self.patch(target, state, changes)
+            except ApiError as error:
+                if error.status != 412:
+                    raise
+                self._api.backoff.pause(conflicts)
+                now = self.get(target)
+                if now is None or replace(now, etag=state.etag, last_modified_time=state.last_modified_time) != state:
+                    raise
+                state = now
+        return self.patch(target, replace(state, etag=""), changes)
 
     def set_labels(self, target: Target, labels: dict[str, str], state: TableState) -> TableState:
         """Add labels to the table, whatever else has changed since `state` was read."""
@@ -88,8 +157,8 @@ class Tables:
             if not error.not_found:
                 raise
 
-    def row_policies(self, target: Target) -> list[str]:
-        """Return the names of the row access policies that we are allowed to see."""
+    def row_policies(self, target: Target) -> list[str] | None:
+        """Return the names of the table's row access policies, or None if the account may not list them."""
         names: list[str] = []
         token = None
         while True:
@@ -98,8 +167,7 @@ class Tables:
             except ApiError as error:
                 if error.reason != "accessDenied":
                     raise
-                log.warning("Cannot see whether %s has row access policies, which a rebuild removes: %s", target, error)
-                return names
+                return None
             names += [policy.row_access_policy_reference.policy_id for policy in page.row_access_policies]
             if not (token := page.next_page_token):
                 return names
@@ -111,15 +179,16 @@ class TargetTable:
     An operation without output has no table. It still has a dataset to create, if its SQL names that dataset.
     """
 
-    def __init__(self, action: Runnable, tables: Tables, location: str) -> None:
+    def __init__(self, action: Runnable, tables: Tables, location: str, inputs: Iterable[Target]) -> None:
         self.state: TableState | None = None
         self._tables = tables
         self._target = action.target
         self._has_table = not isinstance(action, Operation) or action.has_output
         self._uses_dataset = self._has_table or _names_dataset(action)
         self.look_up()
-        # With none, BigQuery finds the location from the SQL.
-        self.location = location or (self.state.location if self.state else "")
+        # A job must run where its tables are, whatever the settings say. With no location, BigQuery finds one.
+        near = [*([self._target] if self._has_table else []), *inputs]
+        self.location = (self.state and self.state.location) or tables.location_of(near) or location
 
     def look_up(self) -> None:
         """Refresh `state`."""
@@ -131,9 +200,12 @@ class TargetTable:
     def lacks_dataset(self) -> bool:
         return self._uses_dataset and self._tables.dataset_is_missing(self._target)
 
-    def finds_dataset_missing(self) -> bool:
-        """Look the dataset up after a job has failed, because a table's 404 need not say what was not found."""
-        return self._uses_dataset and self.state is None and self._tables.ask_if_dataset_is_missing(self._target)
+    def may_find_dataset_now(self) -> bool:
+        """Return whether a job that did not find the dataset may do so once it is created, or has become known."""
+        if not self._uses_dataset:
+            return False
+        missing = self.state is None and self._tables.ask_if_dataset_is_missing(self._target)
+        return missing or self._tables.dataset_is_new(self._target)
 
     def create_missing_dataset(self) -> None:
         if self.lacks_dataset:
@@ -142,7 +214,18 @@ class TargetTable:
     def patch(self, changes: dict[str, object]) -> None:
         """Change the metadata of the table, if it exists and there are any changes."""
         if self.state and changes:
-            self.state = self._tables.patch(self._target, self.state, changes)
+            self.state = self._tables.patch_unless_changed(self._target, self.state, changes)
+
+    def update(self, changes_for: Callable[[TableState], dict[str, object]]) -> None:
+        """Change the metadata of the table, if it exists, working the changes out again if another writer got first."""
+        for _ in range(_MOST_CONFLICTS):
+            try:
+                return self.patch(changes_for(self.state) if self.state else {})
+            except ApiError as error:
+                if error.status != 412:
+                    raise
+                self.look_up()
+        return self.patch(changes_for(self.state) if self.state else {})
 
     def set_labels(self, labels: dict[str, str]) -> None:
         """Add labels to the table, if it exists."""

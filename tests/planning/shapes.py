@@ -27,7 +27,12 @@ class KnownFacts:
     def table(self, target):
         return self._table
 
-    def row_policies(self, target):
+    sends_jobs = False
+
+    def is_materialized_view(self, target):
+        return False
+
+    def row_policies(self, target, state):
         return self._row_policies
 
     def columns(self, probe, essential=True):

@@ -24,16 +24,14 @@ def test_storage_options_are_in_the_ddl(tmp_path):
     )
 
 
-def test_an_iceberg_table_is_dropped_only_once_its_query_has_run(tmp_path):
+def test_a_table_becomes_an_iceberg_table_through_a_plain_staging_table(tmp_path):
     table = action_of(tmp_path, f'config {{ type: "table", bigquery: {{ {ICEBERG} }} }}\nSELECT 1 AS id')
-    create = (
-        "CREATE TABLE `proj.ds.t`\nWITH CONNECTION `p.eu.c`\n"
+    staging = "`proj.ds._sqlx_staging_t`"
+    assert plan(table, state(column("id"))).sql == (
+        f"DROP TABLE IF EXISTS {staging};\nCREATE TABLE {staging}\nAS\nSELECT 1 AS id;\n"
+        "DROP TABLE IF EXISTS `proj.ds.t`;\nCREATE TABLE `proj.ds.t`\nWITH CONNECTION `p.eu.c`\n"
         'OPTIONS (file_format = "PARQUET", table_format = "ICEBERG", storage_uri = "gs://b/r/s")\nAS\n'
-    )
-    assert plan(table).sql == f"{create}SELECT 1 AS id;"
-    assert plan(table, state(column("id"), biglakeConfiguration={})).sql == (
-        "CREATE TEMP TABLE sqlx_new_rows AS\nSELECT 1 AS id;\nDROP TABLE IF EXISTS `proj.ds.t`;\n"
-        f"{create}SELECT * FROM sqlx_new_rows;\nDROP TABLE sqlx_new_rows;"
+        f"SELECT * FROM {staging};\nDROP TABLE {staging};"
     )
 
 
@@ -60,6 +58,10 @@ def test_a_table_is_replaced_in_one_statement_where_its_partitioning_stays(tmp_p
         (f"DECLARE n INT64; {DELETE}; CREATE TEMP TABLE x AS SELECT 1", DELETE),
         (f"IF TRUE THEN {DELETE}; END IF", "IF TRUE"),
         (f"INSERT ds.log VALUES (1); CALL ds.p(); {DELETE}", DELETE),
+        (f"EXECUTE IMMEDIATE '{DELETE}'", "EXECUTE"),
+        ("EXECUTE IMMEDIATE FORMAT('DELETE %s WHERE TRUE', 'ds.other')", None),
+        (f"{DELETE}; INSERT ds.log VALUES (1)", None),
+        ("DELETE ds.t WHERE id IN (SELECT id FROM APPENDS(TABLE ds.source))", None),
         (f"{DELETE}; ALTER TABLE ds.t ADD COLUMN n INT64", None),
         (f"BEGIN {DELETE}; EXCEPTION WHEN ERROR THEN SELECT 1; END", None),
         (f"BEGIN TRANSACTION; {DELETE}; COMMIT", None),
@@ -72,7 +74,7 @@ def test_a_transaction_begins_where_bigquery_allows_it(tmp_path, before, begins_
     assert sql.endswith("COMMIT TRANSACTION;") == bool(begins_before)
     if begins_before:
         assert f"BEGIN TRANSACTION;\n{begins_before}" in sql
-        assert "TRANSACTION" not in plan(table, state(column("id"), biglakeConfiguration={})).sql
+        assert plan(table, state(column("id"), biglakeConfiguration={})).sql == sql
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,14 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 import requests
 
-from tests.support.proxy_rules import broken_request_rule, enforce_sql_rules, failing_before
+from tests.support.proxy_rules import (
+    Service,
+    broken_request_rule,
+    broken_syntax_rule,
+    checked_by_dry_run,
+    enforce_sql_rules,
+    failing_before,
+)
 
 ALWAYS = math.inf
 _KINDS = {
@@ -73,6 +80,7 @@ class Fault:
     times: float
     status: int = 0
     reason: str = ""
+    message: str = ""
 
     def strikes(self, effect, call):
         applies = (effect, call.kind) == (self.effect, self.kind) and self.times > 0
@@ -118,6 +126,8 @@ class Proxy:
     def __init__(self, upstream, location="US"):
         self.location = location
         self.calls = []
+        self.service = Service()
+        self.child_reason = ""
         self.lock = threading.RLock()
         self._upstream = upstream
         self._session = requests.Session()
@@ -138,17 +148,22 @@ class Proxy:
         self._server.server_close()
         self._session.close()
 
-    def refuse(self, kind, status, *, reason=None, match="", times=1):
+    def refuse(self, kind, status, *, reason=None, message="", match="", times=1):
         """Answer with an error, and pass nothing on."""
-        return self._add(Fault("refuse", kind, match, times, status, reason or _REASONS.get(status, "backendError")))
+        reason = reason or _REASONS.get(status, "backendError")
+        return self._add(Fault("refuse", kind, match, times, status, reason, message))
 
     def lose_reply(self, kind, *, match="", times=1):
         """Pass the call on, and hang up."""
         return self._add(Fault("lose", kind, match, times))
 
-    def fail_statement(self, match, *, reason="invalidQuery", times=1):
+    def fail_statement(self, match, *, reason="invalidQuery", message="", times=1):
         """Run a job up to the statement that starts with `match`, and fail it there. "stopped" is a cancellation."""
-        return self._add(Fault("fail", "jobs.insert", match, times, reason=reason))
+        return self._add(Fault("fail", "jobs.insert", match, times, reason=reason, message=message))
+
+    def list_children_late(self, match, *, times=1):
+        """List a failed script's children without those that succeeded from `match` on, and do not count them."""
+        return self._add(Fault("late", "jobs.list", "", times, message=match))
 
     def hold_job(self, match="", *, cancel_loses_race=False, polls=ALWAYS):
         held = HeldJob(self, cancel_loses_race, polls)
@@ -172,28 +187,63 @@ class Proxy:
         """The status and body of the reply, or None to hang up."""
         self.calls.append(call)
         if fault := self._strike("refuse", call):
-            reply = error_reply(fault.status, fault.reason, f"Injected {fault.reason}")
+            reply = error_reply(fault.status, fault.reason, fault.message or f"Injected {fault.reason}")
         elif message := broken_request_rule(call):
             reply = error_reply(400, "invalid", message)
         elif call.kind != "jobs.insert" and call.job_id and self.location not in ("US", call.query.get("location")):
             reply = error_reply(404, "notFound", f"Not found: Job {call.project}:{call.job_id}")
+        elif refusal := self._refusal(call):
+            reply = refusal
         elif call.kind == "jobs.insert" and call.job_id:
             reply = self._insert_job(call)
         else:
             reply = self._answer_for_held_job(call) or self.upstream(call.method, call.url, call.body, call.headers)
+        if fault := self._strike("late", call):
+            sql = self._disguises[call.query["parentJobId"]][0]
+            line = sql[: re.search(fault.message, sql).start()].count("\n") + 1
+            listed = reply[1].get("jobs", [])
+            reply[1]["jobs"] = [
+                job
+                for job in listed
+                if job["statistics"]["scriptStatistics"]["stackFrames"][0]["startLine"] < line
+                or "errorResult" in job["status"]
+            ]
         call.status = reply[0]
         return None if self._strike("lose", call) else (reply[0], self._disguised(reply[1]))
+
+    def _refusal(self, call):
+        if call.kind == "tables.patch" and "schema" in call.body:
+            if self.upstream("GET", call.url)[1].get("type") == "MATERIALIZED_VIEW":
+                return error_reply(400, "invalid", "Schema field shouldn't be used as input with a materialized view")
+        elif call.kind == "jobs.insert":
+            location = call.body.get("jobReference", {}).get("location", self.location)
+            if location != self.location and (table := re.search(r"`([\w-]+)\.(\w+)\.", call.sql)):
+                message = f"Not found: Dataset {table[1]}:{table[2]} was not found in location {location}"
+                return error_reply(404, "notFound", message)
+            if call.configuration.get("dryRun"):
+                return self._dry_run_refusal(call)
+        return None
+
+    def _dry_run_refusal(self, call):
+        if message := broken_syntax_rule(call.sql):
+            return error_reply(400, "invalidQuery", message)
+        # The emulator checks nothing in a script.
+        statements = list(checked_by_dry_run(call.sql)) if call.sql.count(";") > 1 else []
+        bodies = ({"configuration": {"dryRun": True, "query": {"query": sql}}} for sql in statements)
+        return next((reply for body in bodies if (reply := self.upstream("POST", call.url, body))[0] != 200), None)
 
     def upstream(self, method, url, body=None, headers=None):
         response = self._session.request(method, self._upstream + url, json=body, headers=headers, timeout=120)
         return response.status_code, response.json() if response.content else {}
 
     def start_job(self, call, failure=None):
-        sql = enforce_sql_rules(call.sql, call.project, self.upstream)
+        sql = enforce_sql_rules(call.sql, call.project, self.upstream, self.service)
         if fault := None if failure else self._strike("fail", call):
             failure = fault.match, fault.reason
         if failure:
-            sql = failing_before(sql, re.search(failure[0], sql).start(), "Injected failure")
+            sql = failing_before(
+                sql, re.search(failure[0], sql).start(), f"Injected failure{fault.message if fault else ''}"
+            )
         self._disguises[call.job_id] = call.sql, failure[1] if failure else None
         configuration = call.configuration | {"query": call.configuration["query"] | {"query": sql}}
         return self.upstream("POST", call.url, call.body | {"configuration": configuration})
@@ -238,7 +288,11 @@ class Proxy:
     def _disguised(self, body):
         if "location" in body:
             body["location"] = self.location
+        if table := body.get("tableReference"):
+            body |= self.service.resources.get("{projectId}.{datasetId}.{tableId}".format(**table), {})
         if reference := body.get("jobReference"):
+            if any(fault.effect == "late" for fault in self._faults):
+                body.get("statistics", {}).pop("numChildJobs", None)
             reference["location"] = self.location
             sql, reason = self._disguises.get(reference.get("jobId"), (None, None))
             if sql and "configuration" in body:
@@ -246,6 +300,12 @@ class Proxy:
             error = body.get("status", {}).get("errorResult")
             if reason and error and "Injected failure" in error["message"]:
                 error["reason"] = reason
+                error["message"] = error["message"].partition("Injected failure")[2] or error["message"]
+        # The job of the statement has the true reason, whatever its script says.
+        for child in body.get("jobs", []):
+            error = child.get("status", {}).get("errorResult")
+            if error and self.child_reason and "Injected failure" in error["message"]:
+                error["reason"] = self.child_reason
         return body
 
     def _add(self, fault):

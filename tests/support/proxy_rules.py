@@ -5,6 +5,7 @@ A statement that breaks one is made to fail where it stands, so that the stateme
 
 import json
 import re
+from dataclasses import dataclass, field
 from urllib.parse import quote
 
 _TEXT = re.compile(
@@ -17,6 +18,26 @@ _DROP = re.compile(rf"DROP {_KIND} (?:IF EXISTS )?{_NAME}", re.I)
 _INSERT = re.compile(rf"INSERT INTO {_NAME} \((?P<columns>[^)]*)\)\s*(?P<query>SELECT.*)", re.I | re.S)
 _PERMANENT_DDL = re.compile(r"(?:CREATE|ALTER|DROP)\b(?!(?: OR REPLACE)? TEMP| TABLE \w+\s*$)|GRANT|REVOKE", re.I)
 _NUMBERS = ["INTEGER", "NUMERIC", "BIGNUMERIC", "FLOAT"]
+
+
+_DML = re.compile(r"(?:INSERT(?: INTO)?|UPDATE|DELETE(?: FROM)?|MERGE(?: INTO)?|TRUNCATE TABLE)\s+`?([\w.-]+)", re.I)
+_INDEX = re.compile(r"(CREATE|DROP) (?:SEARCH|VECTOR) INDEX (IF (?:NOT )?EXISTS )?`?(\w+)`? ON `?([\w.-]+)", re.I)
+_ICEBERG = re.compile(r'WITH CONNECTION \S+|file_format = "\w+", table_format = "ICEBERG", storage_uri = "([^"]*)"')
+
+
+@dataclass
+class Service:
+    """What BigQuery would know and the emulator does not. Tables have their full names."""
+
+    # Keys to add to a table's resource, such as `streamingBuffer`.
+    resources: dict = field(default_factory=dict)
+    # Tables that another transaction is changing.
+    contended: set = field(default_factory=set)
+    # Views that call APPENDS.
+    change_views: set = field(default_factory=set)
+    indexes: set = field(default_factory=set)
+    # The folders of Iceberg tables that have been dropped.
+    abandoned_folders: set = field(default_factory=set)
 
 
 def broken_request_rule(call):
@@ -43,24 +64,66 @@ def failing_before(sql, offset, message):
     return f"{sql[:offset]}RAISE USING MESSAGE = {json.dumps(message)}; {sql[offset:]}"
 
 
-def enforce_sql_rules(sql, project, upstream):
-    script = _Script(project, upstream)
-    blanked = _TEXT.sub(lambda match: re.sub(r"[^\n]", " ", match[0]), sql)
+def _blanked(sql):
+    return _TEXT.sub(lambda match: re.sub(r"[^\n]", " ", match[0]), sql)
+
+
+def broken_syntax_rule(sql):
+    """What BigQuery refuses before it runs any statement, also in a dry run."""
+    code = _blanked(sql)
+    for recursive in re.finditer(r"\bWITH\s+RECURSIVE\b", code, re.I):
+        before = code[: recursive.start()].rpartition(";")[2]
+        if before.count("(") > before.count(")") and not re.search(r"\bAS\s*\(\s*$", before, re.I):
+            return "Syntax error: WITH RECURSIVE is only allowed at the top level of the SELECT, CREATE TABLE AS SELECT"
+    scopes = [set()]
+    for word in re.finditer(r"\bBEGIN\b(?!\s+TRANSACTION)|\bEND\s*(?:;|$)|\bDECLARE\s+(\w+)", code, re.I):
+        if word[1] and any(word[1].lower() in scope for scope in scopes):
+            return f"Variable '{word[1]}' redeclaration"
+        if word[1]:
+            scopes[-1].add(word[1].lower())
+        else:
+            scopes = [*scopes, set()] if word[0].upper() == "BEGIN" else scopes[:-1] or scopes
+    return None
+
+
+def checked_by_dry_run(sql):
+    """The statements that a dry run resolves: those up to the first DDL, call, dynamic SQL, condition or loop."""
+    for match in re.finditer(r"\s*([^;]+)(?:;|$)", _blanked(sql)):
+        if re.match(r"(?:CALL|EXECUTE|IF|FOR|WHILE|BEGIN|DECLARE)\b", match[1], re.I):
+            return
+        yield sql[match.start(1) : match.end(1)]
+        if re.match(r"CREATE|ALTER|DROP", match[1], re.I):
+            return
+
+
+def enforce_sql_rules(sql, project, upstream, service):
+    if message := broken_syntax_rule(sql):
+        return failing_before(sql, 0, message)
+    script = _Script(project, upstream, service)
+    blanked = _blanked(sql)
     added = 0
     for match in re.finditer(r"\s*(?:BEGIN\s+(?!TRANSACTION))?([^;]*)(?:;|$)", blanked):
         start, end = match.start(1) + added, match.end(1) + added
         if message := script.broken_rule(match[1], sql[start:end]):
-            return failing_before(sql, start, message)
+            return _for_emulator(failing_before(sql, start, message))
         if name := script.loses_row_policies(match[1]):
             drop = f"; DROP ALL ROW ACCESS POLICIES ON `{name}`"
             sql, added = sql[:end] + drop + sql[end:], added + len(drop)
-    return sql
+    return _for_emulator(sql)
+
+
+def _for_emulator(sql):
+    """Without indexes and Iceberg's clauses, which only `Service` keeps."""
+    sql = _ICEBERG.sub(lambda match: 'friendly_name = "iceberg"' if match[1] else "", sql)
+    return re.sub(_INDEX.pattern + r"[^;]*", "SELECT 1", sql, flags=re.I)
 
 
 class _Script:
     """Follows one script's statements. It judges only by tables that the script has not itself made or dropped."""
 
-    def __init__(self, project, upstream):
+    def __init__(self, project, upstream, service):
+        self._service = service
+        self._temporary = set()
         self._project = project
         self._upstream = upstream
         self._changed = set()
@@ -71,6 +134,14 @@ class _Script:
             self._in_transaction = transaction[1].upper() == "BEGIN"
         if self._in_transaction and _PERMANENT_DDL.match(code):
             return "DDL statements on permanent objects are not supported in a transaction"
+        if message := self._in_transaction and self._broken_transaction_rule(code):
+            return message
+        if message := self._already_there(code) or self._broken_iceberg_rule(code, text):
+            return message
+        if (merged := _DML.match(code)) and (table := self._table(merged[1]) or {}).get("requirePartitionFilter"):
+            column = (table.get("timePartitioning") or table["rangePartitioning"]).get("field")
+            if re.search(rf"\bOR \(\w+ AND \w+\(`?{column}\b[^)]*\) IS NULL", code):
+                return "Cannot query over table without a filter that can be used for partition elimination"
         if insert := _INSERT.match(text):
             return self._mistyped(insert)
         if not (ddl := _CREATE.match(code) or _DROP.match(code)):
@@ -82,6 +153,58 @@ class _Script:
         if table and ddl.groupdict().get("replace") and _layout_of(table) != _layout_in(ddl["clauses"]):
             return "Cannot replace a table with a different partitioning spec"
         return None
+
+    def _broken_transaction_rule(self, code):
+        changed = self._full(match[1]) if (match := _DML.match(code)) else None
+        if re.match(r"ASSERT\b", code, re.I):
+            return "ASSERT is not supported in a transaction"
+        if re.search(r"\b(?:APPENDS|CHANGES)\s*\(", code, re.I) or any(v in code for v in self._service.change_views):
+            return "Change history functions are not supported inside a multi-statement transaction"
+        if changed in self._service.contended:
+            return f"Transaction is aborted due to concurrent update against table {changed}"
+        if "streamingBuffer" in self._service.resources.get(changed, {}):
+            return f"DML in a transaction over table {changed} would affect rows in the streaming buffer"
+        return None
+
+    def _already_there(self, code):
+        if made := re.match(r"CREATE TEMP(?:ORARY)? TABLE (\w+)", code, re.I):
+            if made[1] in self._temporary:
+                return f"Already Exists: Table _script.{made[1]}"
+            self._temporary.add(made[1])
+        elif dropped := re.match(r"DROP TABLE (?:IF EXISTS )?(\w+)\s*$", code, re.I):
+            self._temporary.discard(dropped[1])
+        elif index := _INDEX.match(code):
+            key = self._full(index[4]), index[3]
+            if index[1].upper() == "DROP":
+                self._service.indexes.discard(key)
+            elif key in self._service.indexes and not index[2]:
+                return f"Already Exists: Index {index[3]}"
+            else:
+                self._service.indexes.add(key)
+        elif key := re.match(r"ALTER TABLE `?([\w.-]+)`?\s+(ADD|DROP) PRIMARY KEY", code, re.I):
+            if key[2].upper() == "DROP":
+                self._changed.add(key[1])
+            elif (self._table(key[1]) or {}).get("tableConstraints", {}).get("primaryKey"):
+                return "Already Exists: Constraint primary key"
+        elif replaced := _CREATE.match(code) or _DROP.match(code):
+            self._service.indexes -= {key for key in self._service.indexes if key[0] == replaced["name"]}
+        return None
+
+    def _broken_iceberg_rule(self, code, text):
+        if not (ddl := _CREATE.match(code) or _DROP.match(code)):
+            return None
+        resource = self._service.resources.setdefault(ddl["name"], {})
+        folder = next(filter(None, _ICEBERG.findall(text)), None)
+        if folder in self._service.abandoned_folders:
+            return f"The folder {folder} holds the files of a dropped table"
+        if (old := resource.pop("biglakeConfiguration", None)) and ddl.re is _DROP:
+            self._service.abandoned_folders.add(old["storageUri"].rstrip("/"))
+        if folder:
+            resource["biglakeConfiguration"] = {"storageUri": folder + "/"}
+        return None
+
+    def _full(self, name):
+        return name if name.count(".") != 1 else f"{self._project}.{name}"
 
     def loses_row_policies(self, code):
         create = _CREATE.match(code)
@@ -104,7 +227,7 @@ class _Script:
         return None
 
     def _table(self, name):
-        return None if name in self._changed else self._get(name)
+        return None if name in self._changed or "." not in name else self._get(self._full(name))
 
     def _get(self, name, rest=""):
         project, dataset, table = name.split(".", 2)

@@ -10,8 +10,9 @@ from zetasql.types import LanguageOptions
 from airflow_sqlx.planning.history import DatesAtRisk, Overlap, Repeat
 from airflow_sqlx.planning.load import Load, RunDate
 from airflow_sqlx.planning.plan import Cause
-from airflow_sqlx.planning.planner import Precautions, plan_action
+from airflow_sqlx.planning.planner import plan_action
 from airflow_sqlx.planning.resuming import Progress
+from airflow_sqlx.planning.table_planner import Precautions
 from tests.planning.shapes import KnownFacts, action_of, actions_of, column, plan, state
 
 TEXT = "it's \"quoted\" `so` \\ \\' ''' \"\"\" -- # /* ; {{ x }} \n\r\t\x00\u2028 née 😀 \\"

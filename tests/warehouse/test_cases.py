@@ -128,7 +128,4 @@ def test_materialized_view(project):
     project.define(a=(CASES / "materialized-view/definitions/a.sqlx").read_text().replace("landing", "{ds}"))
     assert "PARTITION BY sold_on\nCLUSTER BY shop" in project.run(name="a").sql
     assert project.rows("a") == [(datetime.date(2024, 1, 1), "x", 1)]
-    assert (project.table("a").table_type, project.table("a").schema[2].description) == (
-        "MATERIALIZED_VIEW",
-        "row count",
-    )
+    assert project.table("a").table_type == "MATERIALIZED_VIEW"

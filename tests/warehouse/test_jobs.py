@@ -94,7 +94,7 @@ def test_an_operation_makes_no_dataset_that_it_does_not_name(project, proxy):
             'config { type: "assertion" }\nSELECT 1 AS id LIMIT 0',
             {"tables.get": 1, "jobs.insert": 1, "jobs.getQueryResults": 1},
         ),
-        (APPEND, {"tables.get": 1, "jobs.get": 2, "tables.patch": 1, "jobs.insert": 1}),
+        (APPEND, {"tables.get": 1, "jobs.get": 2, "tables.patch": 1, "jobs.insert": 2}),
     ],
     ids=["table", "view", "assertion", "incremental"],
 )
@@ -134,11 +134,14 @@ def test_invalid_sql_is_sent_once_and_the_error_shows_the_file_and_the_line(proj
         t='config { type: "table" }\npre_operations { SELECT 1 }\nSELECT\n  1 AS id,\n  no_such_function(2) AS b'
     )
     with pytest.raises(
-        ActionFailed, match=r"(?s)^definitions/t\.sqlx: .*\n    no_such_function\(2\) AS b;$"
+        ActionFailed, match=r"(?s)^definitions/t\.sqlx:5: .*\n    no_such_function\(2\) AS b$"
     ) as failure:
         project.run(retries=3)
     assert (len(proxy.jobs()), failure.value.retryable) == (1, False)
-    assert (failure.value.report.sql, failure.value.report.job.id) == (proxy.jobs()[0], proxy.calls[2].job_id)
+    assert (failure.value.report.sql, failure.value.report.job.id) == (
+        proxy.jobs()[0],
+        next(call.job_id for call in proxy.calls if call.kind == "jobs.insert"),
+    )
 
 
 def test_a_transient_failure_is_tried_under_new_ids_and_then_left_to_airflow(project, proxy):

@@ -109,14 +109,13 @@ def test_a_snapshot_is_never_replaced(project):
     assert project.ids() == [OLD]
 
 
-def test_pre_operations_may_create_the_table_unless_it_is_protected(project):
+def test_pre_operations_may_create_the_table(project):
     creates = "\npre_operations { CREATE TABLE IF NOT EXISTS ${self()} (id INT64) }"
     project.define(t=incremental() + creates, kept=incremental("protected: true") + creates)
-    project.run()
-    project.run()
-    with pytest.raises(ActionFailed, match="a protected table is never replaced"):
-        project.run(name="kept")
-    assert (project.ids(), project.tables()) == ([BUILT, APPENDED], ["t"])
+    for name in ("t", "t", "kept", "kept"):
+        project.run(name=name)
+    assert project.ids() == project.ids("kept") == [BUILT, APPENDED]
+    assert project.tables() == ["kept", "t"]
 
 
 def test_variables_and_temporary_functions_reach_the_query_and_what_follows(project):

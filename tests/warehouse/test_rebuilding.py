@@ -177,13 +177,9 @@ def test_a_rebuild_keeps_a_row_policy_or_lets_the_action_create_it_again(project
     assert (project.rows(columns="id, more"), policies(project)) == ([(3, 4)], ["everyone"])
 
 
-def test_row_policies_that_may_not_be_listed_give_a_warning_but_an_outage_stops_the_rebuild(project, proxy, caplog):
-    project.define(t=shaped("table", 1))
-    project.run()
+def test_a_rebuild_stops_while_its_row_policies_cannot_be_looked_up(project, proxy):
     project.define(t=shaped("table", 2))
-    proxy.refuse("rowAccessPolicies.list", 403)
     project.run()
-    assert "Cannot see whether" in caplog.text
     project.define(t=shaped("table", 3))
     proxy.refuse("rowAccessPolicies.list", 503, times=ALWAYS)
     with pytest.raises(ActionFailed):

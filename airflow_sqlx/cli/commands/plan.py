@@ -48,7 +48,7 @@ def execute(args: Namespace) -> int:
     project, compiled = planned.project, planned.compiled
     show_warnings(compiled, args)
     chosen = choose(compiled, selection_from(args))
-    with connect(args, project, compiled.graph.settings) as warehouse, ThreadPoolExecutor(args.jobs) as pool:
+    with connect(args, project, compiled.graph) as warehouse, ThreadPoolExecutor(args.jobs) as pool:
         entries = list(pool.map(partial(_plan, warehouse, planned, chosen), chosen.steps))
     if args.json:
         say_json(msgspec.json.encode(entries))
@@ -64,7 +64,7 @@ def _plan(warehouse: "Warehouse", planned: PlannedRun, chosen: Chosen, action_id
         plan = warehouse.plan(action, planned.load(action_id, refresh=step.refresh))
     except SqlxError as error:
         return entry(_ERROR, str(error))
-    return entry(plan.mode, plan.reason, plan.sql)
+    return entry(plan.mode, "; ".join((plan.reason, *plan.warnings)), plan.all_sql)
 
 
 def _lines(entries: list[_Entry], *, with_sql: bool) -> list[str]:

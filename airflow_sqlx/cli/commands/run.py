@@ -11,7 +11,7 @@ import msgspec
 
 from airflow_sqlx.cli.connection_flags import add_connection_arguments, connect
 from airflow_sqlx.cli.parsing import Parser, UsageError, duration, whole_number
-from airflow_sqlx.cli.progress import Progress, bytes_billed, summary
+from airflow_sqlx.cli.progress import Progress, bytes_billed, summary, tables_written
 from airflow_sqlx.cli.project_flags import add_project_arguments, open_project, show_warnings
 from airflow_sqlx.cli.run_dates import (
     add_range_arguments,
@@ -79,6 +79,7 @@ class _Command:
         self._project = open_project(args, to_write=True)
         self._run_id: str = args.run_id or new_run_id(args.date or self._now)
         self._range = dates_in_range(args, self._project)
+        self._warehouse_name = ""
         self._results: list[Result] = []
         self._entries: list[dict[str, object]] = []
 
@@ -86,7 +87,9 @@ class _Command:
         first = self._plan_for(self._range[0] if self._range else self._args.date or self._now)
         show_warnings(first.compiled, self._args)
         choose(first.compiled, selection_from(self._args))
-        with connect(self._args, self._project, first.compiled.graph.settings) as warehouse:
+        with connect(self._args, self._project, first.compiled.graph) as warehouse:
+            self._warehouse_name = warehouse.name
+            say(f"Using {warehouse.name}.", self._stream)
             if self._args.run_tests:
                 self._run_unit_tests(warehouse, first)
             with self._stop.on_signals():
@@ -189,6 +192,8 @@ class _Command:
             document = {
                 "status": "succeeded" if passed else "cancelled" if cancelled else "failed",
                 "run_id": self._run_id,
+                "warehouse": self._warehouse_name,
+                "tables_written": list(map(str, tables_written(results))),
                 "dry_run": self._args.dry_run,
                 "seconds": round(seconds, 3),
                 "bytes_billed": bytes_billed(results),

@@ -28,7 +28,7 @@ def execute(args: Namespace) -> int:
     project, compiled = load_project(args)
     if not compiled.graph.tests:
         raise SqlxError('The project has no unit tests. One is a SQLX file with `type: "test"` in its config.')
-    with connect(args, project, compiled.graph.settings) as warehouse:
+    with connect(args, project, compiled.graph) as warehouse:
         results = run_tests(warehouse, compiled.graph.tests, args.jobs)
     if args.json:
         entries = [{"name": r.test.name, "successful": not r.failures, "messages": r.failures} for r in results]

@@ -72,6 +72,7 @@ class Evaluation:
         request = {
             "clock": clock_milliseconds,
             "projectConfig": project_config(self.names.settings),
+            "coreVersion": self.names.settings.core_version,
             "modules": {"files": modules.files, "unread": modules.unread},
             "firstLine": sandbox.first_free_line,
             "includes": self._files.includes,

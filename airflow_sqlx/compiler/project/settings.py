@@ -46,12 +46,13 @@ SETTINGS: tuple[tuple[str, str, str, Callable[[Any], Any]], ...] = (
     ("iceberg_defaults", "defaultIcebergConfig", "defaultIcebergConfig", _iceberg_defaults),
     ("vars", "vars", "vars", _vars),
 )
+_CORE_VERSION = {"dataformCoreVersion": ("core_version", str)}
 READERS = {
-    YAML_FILE: {key: (field, read) for field, key, _, read in SETTINGS},
-    JSON_FILE: {key: (field, read) for field, _, key, read in SETTINGS},
+    YAML_FILE: {key: (field, read) for field, key, _, read in SETTINGS} | _CORE_VERSION,
+    JSON_FILE: {key: (field, read) for field, _, key, read in SETTINGS} | _CORE_VERSION,
 }
-# These choose Google's compiler, or configure actions that already say that they cannot run here.
-IRRELEVANT = ("dataformCoreVersion", "defaultNotebookRuntimeOptions")
+# These configure actions that already say that they cannot run here.
+IRRELEVANT = ("defaultNotebookRuntimeOptions",)
 WITHOUT_EFFECT = {
     "includeTestsInCompiledGraph": "unit tests are not tasks; run them with `airflow-sqlx test`",
     "lineage": "it configures Google's service",

@@ -54,6 +54,7 @@ class SqlxDag(ProjectDag):
     :param group_by_folder: Make a task group for each folder. On by default.
     :param assets: Give tasks inlets and outlets. On by default.
     :param allow_overlapping_runs: Let runs write the same tables at the same time.
+    :param transactions: Let a table's pre-operations on its own rows share a transaction with its write.
     :param reloads: By table, what loading a date again does: `{"replace_by": column}`, or `"append"`. By default it
         adds the rows that are missing.
     :param on_failure: Airflow's notifiers to call when a task fails, each as `{"class": path, "args": {...}}`.
@@ -89,6 +90,7 @@ class SqlxDag(ProjectDag):
         group_by_folder: bool = _FROM_FILE,
         assets: bool = _FROM_FILE,
         allow_overlapping_runs: bool = _FROM_FILE,
+        transactions: bool = _FROM_FILE,
         reloads: dict[str, Literal["append"] | dict[str, str | Sequence[str]]] = _FROM_FILE,
         on_failure: Sequence[dict[str, Any]] = _FROM_FILE,
         on_warning: Sequence[dict[str, Any]] = _FROM_FILE,
@@ -159,6 +161,7 @@ class SqlxTaskGroup(TaskGroup):
     :param group_by_folder: Make a task group for each folder. On by default.
     :param assets: Give tasks inlets and outlets. On by default.
     :param allow_overlapping_runs: Let runs write the same tables at the same time.
+    :param transactions: Let a table's pre-operations on its own rows share a transaction with its write.
     :param reloads: By table, what loading a date again does: `{"replace_by": column}`, or `"append"`. By default it
         adds the rows that are missing.
     :param on_failure: Airflow's notifiers to call when a task fails, each as `{"class": path, "args": {...}}`.
@@ -193,6 +196,7 @@ class SqlxTaskGroup(TaskGroup):
         group_by_folder: bool = _FROM_FILE,
         assets: bool = _FROM_FILE,
         allow_overlapping_runs: bool = _FROM_FILE,
+        transactions: bool = _FROM_FILE,
         reloads: dict[str, Literal["append"] | dict[str, str | Sequence[str]]] = _FROM_FILE,
         on_failure: Sequence[dict[str, Any]] = _FROM_FILE,
         on_warning: Sequence[dict[str, Any]] = _FROM_FILE,

@@ -42,12 +42,15 @@ class Connection(msgspec.Struct, frozen=True):
         """Return a session with the connection's credentials, location, labels and priority."""
         hook_class = _import_hook()
         # After the hook, which brings in all that is slow to import.
-        from airflow_sqlx.warehouse.account import Account, default_endpoint
+        from airflow_sqlx.warehouse.account import CLOUD_SCOPE, DRIVE_SCOPE, Account, default_endpoint
         from airflow_sqlx.warehouse.session import Warehouse
 
         hook = hook_class(
             gcp_conn_id=self.gcp_conn_id, impersonation_chain=self.impersonation_chain, use_legacy_sql=False
         )
+        if set(hook.scopes) == {CLOUD_SCOPE}:
+            # The hook's default, which cannot read a table over Google Sheets. It has no argument for scopes.
+            hook.extras = hook.extras | {"scope": f"{CLOUD_SCOPE},{DRIVE_SCOPE}"}
         jobs = self.job_options
         jobs = replace(jobs, location=jobs.location or hook.location or "", labels=_labels(hook.labels) | jobs.labels)
         if not self.priority_is_set and hook.priority == "BATCH":

@@ -54,6 +54,8 @@ class ProjectRun:
     def start(self) -> None:
         """Plan the run, wait for its turn, and store the plan."""
         selected = self._select()
+        log.info("Using %s.", self.warehouse.name)
+        self.warehouse.put_new_datasets_beside(self._project.parsed.graph)
         writes = not self.run.parameters.dry_run
         if writes and not self._may_overlap(selected):
             self._turns.wait_for_earlier_runs()

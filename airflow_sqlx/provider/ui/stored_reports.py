@@ -30,6 +30,7 @@ class Summary(msgspec.Struct, frozen=True, omit_defaults=True):
     failing_rows: int | None = None
     bytes_billed: int | None = None
     seconds: float | None = None
+    warnings: tuple[str, ...] = ()
     unreadable: bool = False
 
 

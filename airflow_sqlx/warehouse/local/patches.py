@@ -18,7 +18,7 @@ from local_bigquery.engine import database, types
 from local_bigquery.errors import BigQueryError, from_exception
 from local_bigquery.jobs import merge, query, runner, store
 from local_bigquery.models import JobStatistics, JobStatistics2
-from local_bigquery.sql import script
+from local_bigquery.sql import script, translate
 from local_bigquery.sql.rules import tables as table_rules
 from sqlglot import exp
 
@@ -41,6 +41,7 @@ class RunningScript:
         self.children = 0
         self.line = 1
         self.transaction = ""
+        self.met_row_policies = False
         self._recorded: Exception | None = None
 
     def record(self, statistics: Any, error: BigQueryError | None = None) -> None:
@@ -77,6 +78,7 @@ class RunningScript:
             if exception is self._recorded:
                 raise
             self._recorded = error = from_exception(exception)
+            error.message = syntax_error_in_query(statement.text, error.message)
             # The emulator counts lines from the start of the statement.
             error.message = re.sub(r"\[(\d+):", lambda match: f"[{int(match[1]) + self.line - 1}:", error.message)
             self.record(JobStatistics2(), error)
@@ -85,6 +87,11 @@ class RunningScript:
     def run_sql(self, original: Function, tree: Any) -> Any:
         """Run a SQL statement, record it, and return its statistics."""
         statistics = original(tree)
+        if statistics and self.has_children and isinstance(tree, exp.Query):
+            # A child job's results give its columns. The script's next query will replace the rows.
+            reference = self.job.jobReference
+            results = tables.load(reference.projectId, tables.RESULTS, reference.jobId)
+            statistics = statistics.replace(schema={"fields": tables.fields(results)})
         if statistics:
             self.record(statistics.replace(statementType=TRANSACTION_TYPES.get(type(tree), statistics.statementType)))
         return statistics
@@ -92,6 +99,17 @@ class RunningScript:
 
 current_script: ContextVar[RunningScript | None] = ContextVar("current_script", default=None)
 filtered_merge_target: ContextVar[str] = ContextVar("filtered_merge_target", default="")
+
+
+def syntax_error_in_query(statement: str, message: str) -> str:
+    """Return the syntax error in the query of a CREATE, if it has one. The emulator blames the clause before it."""
+    head, _, body = statement.partition("\nAS\n")
+    if message.startswith("Syntax error") and head.startswith("CREATE") and body:
+        try:
+            translate.parse("\n" * (head.count("\n") + 2) + body)
+        except BigQueryError as error:
+            return str(error.message)
+    return message
 
 
 def parse_with_line(original: Function, parser: Any) -> Any:
@@ -103,10 +121,12 @@ def parse_with_line(original: Function, parser: Any) -> Any:
 
 
 def run_job(original: Function, job: Any, session: Any, running: Any) -> Any:
-    """Run a query job, and add the number of its child jobs to its statistics."""
+    """Run a query job, and add to its statistics its number of child jobs and whether row access policies applied."""
     running_script = RunningScript(job, running)
     current_script.set(running_script)
     statistics = original(job, session, running)
+    if running_script.met_row_policies:
+        statistics = statistics.replace(rowLevelSecurityStatistics={"rowLevelSecurityApplied": True})
     return statistics.replace(numChildJobs=str(running_script.children)) if running_script.children else statistics
 
 
@@ -185,6 +205,8 @@ def parenthesize_default(original: Function, interpreter: Any, statement: Any) -
 def row_filter(original: Function, *table: str) -> Any:
     """Return a table's row filter, or None if a policy is TRUE. The emulator's MERGE needs unfiltered access."""
     condition = original(*table)
+    if condition and (running := current_script.get()):
+        running.met_row_policies = True
     return None if condition and "(TRUE)" in condition.upper().split(" OR ") else condition
 
 

@@ -15,6 +15,9 @@ function refuseFunction(key, value) {
   }
 }
 
+// A doubled comma leaves a hole in an array, which Dataform passes over and JSON would turn into null.
+const withoutHoles = (_, value) => (Array.isArray(value) ? value.filter(() => true) : value);
+
 class Action {
   // Config keys that hold SQL, perhaps as functions, with the method that takes each.
   static bodies = {};
@@ -56,7 +59,7 @@ class Action {
       else if (value) this[method]?.(value);
     }
     if (this.notes.proto) absorbProto(this);
-    this.notes.patches.push(JSON.stringify(patch));
+    this.notes.patches.push(JSON.stringify(patch, withoutHoles));
     return this;
   }
 }
@@ -106,6 +109,18 @@ class Table extends Query {
     if (NOT_TABLES.includes(type)) throw new TypeError(`publish() makes tables and views, not the type ${type}.`);
     this.notes.type = String(type);
     return this;
+  }
+
+  config(config) {
+    const isProtected = config?.type === "incremental" && config.protected === undefined && this.#protectedByDefault;
+    return super.config(isProtected ? { ...config, protected: true } : config);
+  }
+
+  // Some cores protect an incremental table unless its config says otherwise.
+  get #protectedByDefault() {
+    const [, patch] = /^3\.0\.(\d+)/.exec(state.core) ?? [];
+    const { file } = this.notes;
+    return patch >= (file.endsWith(".sqlx") ? 10 : 1) && patch <= 16 && !/\.ya?ml$/.test(file);
   }
 
   protected(value) {

@@ -34,12 +34,12 @@ function installGlobals() {
   Error.stackTraceLimit = 30;
 }
 
-// Returns the major version of Dataform's core in package.json, or Infinity if there is none.
+// Returns the version of Dataform's core in package.json, or "" if there is none.
 function declaredCore() {
   try {
-    return Number(/\d+/.exec(modules.load("package.json").dependencies["@dataform/core"])[0]);
+    return /\d[\d.]*/.exec(modules.load("package.json").dependencies["@dataform/core"])[0];
   } catch {
-    return Infinity;
+    return "";
   }
 }
 
@@ -102,7 +102,9 @@ const steps = {
     installGlobals();
     modules.setFiles(request.modules, request.firstLine);
     openSession(request.projectConfig);
-    core = declaredCore();
+    const declared = declaredCore();
+    core = declared ? parseInt(declared, 10) : Infinity;
+    state.core = request.coreVersion || declared;
     loadIncludes(request.includes);
     for (const action of request.yamlActions) attempt(action.file, () => defineYamlAction(action));
   },

@@ -2,7 +2,8 @@
 
 // Python writes the error messages. A failure only records the facts: `stack` is the stack trace, and `file` is the
 // file being loaded or rendered.
-const state = { file: "", rendering: "", failures: [], logs: [], readsClock: false, varsRead: {}, varsMissing: {} };
+const state = { file: "", rendering: "", failures: [], logs: [], readsClock: false, varsRead: {}, varsMissing: {},
+  core: "" };
 
 function fail(kind, facts, stack = new Error().stack) {
   state.failures.push({ kind, file: state.file, stack: String(stack), ...facts });

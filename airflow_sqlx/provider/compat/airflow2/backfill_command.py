@@ -71,7 +71,9 @@ def find_command(ti: Any, dag: Any, dag_run: Any) -> BackfillCommand | None:
         soon_after = jobs.where(Job.start_date.between(reset, reset + _RESET_TO_START), ~of_other_dag)
         candidates = [job for (job,) in rows(soon_after)]
         # A call whose job had ended by then did not reset this run.
-        since = rows(select(func.max(Job.start_date)).filter_by(job_type="BackfillJob").where(Job.end_date < reset))[0][0]
+        since = rows(select(func.max(Job.start_date)).filter_by(job_type="BackfillJob").where(Job.end_date < reset))[0][
+            0
+        ]
     for job in candidates:
         for call in _calls_before(job, dag.dag_id, since):
             first, last = call.start_date or call.end_date, call.end_date or call.start_date

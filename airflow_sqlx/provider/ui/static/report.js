@@ -10,6 +10,7 @@ const STATE_TONES = { success: "green", failed: "red", upstream_failed: "amber",
 
 const stateLabel = (state) => capitalised((state ?? "waiting").replaceAll("_", " "));
 const stateBadge = (state) => badge(STATE_TONES[state] ?? "grey", stateLabel(state));
+const isDisabled = (row) => row.report?.mode === "disabled";
 const isFailedAssertion = (row) => row.report?.failing_rows > 0;
 const isLeftOut = (row) => row.state === "skipped" || row.state === "removed";
 const resultOf = (row) => (isFailedAssertion(row) ? "Assertion failed" : stateLabel(row.state));
@@ -102,8 +103,10 @@ export class ReportView {
       button(row.label, () => showDetails(this.#runId, row), { class: "link", title: row.task_id }),
       html("p", { class: "muted" }, row.kind),
     ];
-    const result = (row) =>
-      isFailedAssertion(row) ? badge(row.state === "success" ? "amber" : "red", resultOf(row)) : stateBadge(row.state);
+    const result = (row) => {
+      if (isDisabled(row)) return badge("grey", "Disabled");
+      return isFailedAssertion(row) ? badge(row.state === "success" ? "amber" : "red", resultOf(row)) : stateBadge(row.state);
+    };
     const figure = (title, width, key, format) => {
       const cell = (row) => (key(row) === undefined ? "" : format(key(row)));
       return { title, width, key, cell, numeric: true };
@@ -123,14 +126,16 @@ export class ReportView {
 function totals({ state, rows, bytes_billed }) {
   const tile = (label, value, attributes = {}) =>
     html("div", { class: "card", role: "group", "aria-label": label, ...attributes }, html("span", { class: "muted" }, label), html("strong", {}, value));
-  const inRun = rows.filter((row) => !isLeftOut(row));
+  const disabled = rows.filter(isDisabled).length;
+  const inRun = rows.filter((row) => !isLeftOut(row) && !isDisabled(row));
   const failedAssertions = rows.filter(isFailedAssertion).length;
   const total = (field) => rows.reduce((sum, row) => sum + (row.report?.[field] ?? 0), 0);
   return html(
     "div",
     { class: "tiles" },
     tile("Run", stateLabel(state), { "data-tone": STATE_TONES[state] }),
-    tile("Succeeded", `${number(rows.filter((row) => row.state === "success").length)} of ${number(inRun.length)}`),
+    tile("Succeeded", `${number(inRun.filter((row) => row.state === "success").length)} of ${number(inRun.length)}`),
+    disabled > 0 && tile("Disabled", number(disabled)),
     tile("Failed assertions", number(failedAssertions), { "data-tone": failedAssertions > 0 && "red" }),
     tile("Rows written", number(total("rows_written"))),
     total("rows_found") > 0 && tile("Rows already there", number(total("rows_found"))),
@@ -138,10 +143,11 @@ function totals({ state, rows, bytes_billed }) {
   );
 }
 
-function explanation(row, { mode, reason, error }) {
+function explanation(row, { mode, reason, error, warnings = [] }) {
   return [
     mode && html("strong", { "data-tone": row.lost_rows && "red" }, capitalised(mode)),
     html("p", { class: "muted" }, reason),
+    ...warnings.map((warning) => html("p", { class: "prose", "data-tone": "amber" }, warning)),
     error && html("p", { class: "prose", "data-tone": "red" }, error),
   ];
 }
