@@ -38,7 +38,7 @@ if "triggerer" in sys.argv:
     import gcloud.aio.bigquery.bigquery
 
     # Google's trigger polls with one library and cancels with another, and only the first takes a URL.
-    gcloud.aio.bigquery.bigquery.init_api_root = lambda _: (True, os.environ["BIGQUERY_EMULATOR_HOST"] + "/bigquery/v2")
+    gcloud.aio.bigquery.bigquery.init_api_root = lambda *_: (True, os.environ["BIGQUERY_EMULATOR_HOST"] + "/bigquery/v2")
 """
 # Google's hook cannot be imported as early as Airflow's settings are.
 _PRELOAD_PLUGIN = """
