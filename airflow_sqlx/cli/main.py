@@ -18,6 +18,7 @@ _COMMANDS = {
     "plan": "Show how each action would be written, without writing",
     "run": "Run a project",
     "test": "Run a project's unit tests",
+    "doctor": "Check credentials, location, sources and permissions, without writing",
     "warehouse": "Serve the local warehouse on 127.0.0.1",
 }
 _DATAFORM_ONLY = {

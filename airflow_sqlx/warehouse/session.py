@@ -21,6 +21,7 @@ from airflow_sqlx.sql.tokens import lines
 from airflow_sqlx.warehouse import job_errors
 from airflow_sqlx.warehouse.account import Account
 from airflow_sqlx.warehouse.action_run import ActionRun, TryOptions
+from airflow_sqlx.warehouse.checkup import Checkup, Finding
 from airflow_sqlx.warehouse.dry_run import dry_run
 from airflow_sqlx.warehouse.error_places import describe_error
 from airflow_sqlx.warehouse.errors import ActionFailed
@@ -56,12 +57,14 @@ class Warehouse:
 
     @property
     def name(self) -> str:
-        """Which server and project this is, for people to read."""
+        """Which server, account and project this is, for people to read."""
         server = urlsplit(self._account.endpoint)
         is_local = server.hostname in ("127.0.0.1", "localhost")
         kind = "BigQuery" if server.scheme == "https" else "the local warehouse" if is_local else "an emulator"
         where = "" if kind == "BigQuery" else f" at {server.hostname}:{server.port}"
-        return f"{kind}{where}, with jobs in the project {self._jobs.project}"
+        email = getattr(self._account.credentials, "service_account_email", "default")
+        account = "" if email == "default" else f" as {email}"
+        return f"{kind}{where}{account}, with jobs in the project {self._jobs.project}"
 
     def put_new_datasets_beside(self, graph: Graph) -> None:
         """Have a new dataset take the location of those that the project reads or writes, if no location is set."""
@@ -125,6 +128,16 @@ class Warehouse:
             resolved = self._resolve(action)
             action_run = ActionRun(resolved, self._target_table(resolved), self._tables, self._jobs, options)
             return action_run.run()
+
+    def check_up(self, graph: Graph, threads: int) -> list[Finding]:
+        """Check that the account can run the project. Nothing is written."""
+        actions = [
+            replace(
+                each, target=self._in_project(each.target), dependencies=tuple(map(self._in_project, each.dependencies))
+            )
+            for each in graph.actions
+        ]
+        return Checkup(self._tables, self._jobs, self._location, actions).run(threads)
 
     def mark_success(self, report: Report) -> None:
         """Send the report's success marker. Until then, another try takes the same result and writes nothing."""

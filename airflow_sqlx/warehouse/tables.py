@@ -39,6 +39,10 @@ class _Policies(Resource, frozen=True):
     next_page_token: str | None = None
 
 
+class _Permissions(Resource, frozen=True):
+    permissions: list[str] = []
+
+
 class Tables:
     """BigQuery's table and dataset calls. It remembers which datasets its lookups found missing."""
 
@@ -156,6 +160,11 @@ class Tables:
         except ApiError as error:
             if not error.not_found:
                 raise
+
+    def permissions(self, target: Target, wanted: Iterable[str]) -> set[str]:
+        """Return those of these permissions that the account has on a table."""
+        url, body = f"{_path(target)}:testIamPermissions", {"permissions": list(wanted)}
+        return set(self._api.call("POST", url, _Permissions, body=body).permissions)
 
     def row_policies(self, target: Target) -> list[str] | None:
         """Return the names of the table's row access policies, or None if the account may not list them."""

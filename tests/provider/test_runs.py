@@ -8,7 +8,9 @@ import pytest
 from airflow.utils.session import create_session
 from sqlalchemy import select
 
+from tests.cli.conftest import run_installed
 from tests.support.airflow_home import IS_AIRFLOW_2
+from tests.support.projects import write_project
 from tests.support.warehouse import rows
 
 if IS_AIRFLOW_2:
@@ -189,6 +191,7 @@ def test_job_options_and_the_connection_reach_bigquery(airflow, bigquery, datase
     airflow.project(table("a", "select 1 as n") | {"airflow.yaml": settings})
     job = bigquery.get_job(airflow.run().xcom(f"{dataset}.a")["job"]["id"])
     assert asked["target_principal"] == "runner@proj.iam.gserviceaccount.com"
+    assert "https://www.googleapis.com/auth/drive" in asked["scopes"]
     assert (job.priority, job.maximum_bytes_billed) == ("BATCH", 10**9)
     assert {"team": "data", "cost": "shop"}.items() <= job.labels.items()
 
@@ -220,3 +223,13 @@ def test_lineage_names_inputs_and_outputs(airflow, dataset):
     found = ExtractorManager().get_extractor_class(task)(task).extract()
     assert [(one.namespace, one.name) for one in found.inputs] == [("bigquery", f"proj.{dataset}.a")]
     assert [one.name for one in found.outputs] == [f"proj.{dataset}.b"]
+
+
+def test_the_doctor_uses_a_connection_from_airflows_database(airflow, dataset, tmp_path):
+    connection = ("--conn-type", "google_cloud_platform", "--conn-extra", '{"project": "payer", "is_anonymous": true}')
+    subprocess.run([sys.executable, "-m", "airflow", "connections", "add", dataset, *connection], check=True)
+    write_project(tmp_path, table("a", "select 1 as n") | {"airflow.yaml": f"gcp_conn_id: {dataset}"}, dataset)
+    done = run_installed("doctor", tmp_path, "--airflow")
+    assert (done.code, "may run jobs in payer" in done.out) == (0, True), done
+    done = run_installed("doctor", tmp_path, "--gcp-conn-id", "absent")
+    assert (done.code, "Cannot use the Airflow connection absent" in done.err) == (1, True), done

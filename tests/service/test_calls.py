@@ -89,3 +89,16 @@ def test_a_dry_run_says_where_bigquery_stops_checking(shop):
     output = shop.run("--dry-run")
     assert "validated only in part" in output
     assert "found no error" not in output
+
+
+def test_the_location_in_dataforms_credentials_comes_before_the_default(shop, proxy, monkeypatch):
+    from google.auth.credentials import AnonymousCredentials
+
+    monkeypatch.delenv("BIGQUERY_EMULATOR_HOST")
+    monkeypatch.setattr("airflow_sqlx.warehouse.account.default_endpoint", lambda: proxy.url)
+    monkeypatch.setattr("google.auth.default", lambda scopes: (AnonymousCredentials(), "proj"))
+    proxy.location = "EU"
+    credentials = json.dumps({"projectId": "proj", "location": "EU"})
+    shop.write({".df-credentials.json": credentials}, t='config { type: "table" }\nSELECT 1 AS id')
+    shop.run()
+    assert [call.body["location"] for call in proxy.calls if call.kind == "datasets.insert"] == ["EU"]

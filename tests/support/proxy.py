@@ -215,6 +215,8 @@ class Proxy:
         if call.kind == "tables.patch" and "schema" in call.body:
             if self.upstream("GET", call.url)[1].get("type") == "MATERIALIZED_VIEW":
                 return error_reply(400, "invalid", "Schema field shouldn't be used as input with a materialized view")
+        elif call.path.endswith(":testIamPermissions"):
+            return 200, {"permissions": sorted(set(call.body["permissions"]) - self.service.denied)}
         elif call.kind == "jobs.insert":
             location = call.body.get("jobReference", {}).get("location", self.location)
             if location != self.location and (table := re.search(r"`([\w-]+)\.(\w+)\.", call.sql)):

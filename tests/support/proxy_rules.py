@@ -35,6 +35,8 @@ class Service:
     contended: set = field(default_factory=set)
     # Views that call APPENDS.
     change_views: set = field(default_factory=set)
+    # The permissions that the account lacks on every table.
+    denied: set = field(default_factory=set)
     indexes: set = field(default_factory=set)
     # The folders of Iceberg tables that have been dropped.
     abandoned_folders: set = field(default_factory=set)

@@ -38,7 +38,8 @@ if "triggerer" in sys.argv:
     import gcloud.aio.bigquery.bigquery
 
     # Google's trigger polls with one library and cancels with another, and only the first takes a URL.
-    gcloud.aio.bigquery.bigquery.init_api_root = lambda *_: (True, os.environ["BIGQUERY_EMULATOR_HOST"] + "/bigquery/v2")
+    url = os.environ["BIGQUERY_EMULATOR_HOST"] + "/bigquery/v2"
+    gcloud.aio.bigquery.bigquery.init_api_root = lambda *_: (True, url)
 """
 # Google's hook cannot be imported as early as Airflow's settings are.
 _PRELOAD_PLUGIN = """
@@ -109,8 +110,6 @@ class LiveAirflow:
         return {
             "AIRFLOW__API__AUTH_BACKENDS": "airflow.api.auth.backend.basic_auth,airflow.api.auth.backend.session",
             "AIRFLOW__CORE__EXECUTOR": "LocalExecutor",
-            # Airflow 2 cannot use a key with the newest `cryptography`, which it does not rule out.
-            "AIRFLOW__CORE__FERNET_KEY": "",
             "AIRFLOW__CORE__MIN_SERIALIZED_DAG_FETCH_INTERVAL": "0",
             "AIRFLOW__SCHEDULER__DAG_DIR_LIST_INTERVAL": "2",
             "AIRFLOW__SCHEDULER__JOB_HEARTBEAT_SEC": "2",

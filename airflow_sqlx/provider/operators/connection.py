@@ -1,6 +1,7 @@
 """Opens the warehouse through Google's hook, so connections and impersonation work as they do for its operators."""
 
 import gc
+import os
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -37,6 +38,12 @@ class Connection(msgspec.Struct, frozen=True):
             options.job_options(settings),
             options.priority is not None,
         )
+
+    def open_outside_a_task(self) -> "Warehouse":
+        """Return a session for the command line, which may read the connection from Airflow's database."""
+        # Airflow 3 reads its database only in a process that says it is a server. A task's says otherwise.
+        os.environ.setdefault("_AIRFLOW_PROCESS_CONTEXT", "server")
+        return self.open()
 
     def open(self) -> "Warehouse":
         """Return a session with the connection's credentials, location, labels and priority."""

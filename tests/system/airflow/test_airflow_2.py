@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -89,10 +90,20 @@ with DAG("{dataset}", schedule="@daily", max_active_runs=1, **DATES):
     write_project(airflow.dags / dataset / "project", {"definitions/t.sqlx": APPEND}, dataset)
     (airflow.dags / dataset / "dag.py").write_text(dag_file)
     airflow.unpause(dataset)
-    wait_until(lambda: [run.state for run in airflow.runs(dataset)] == ["success"] * 3, "the schedule to catch up")
-    rows(bigquery, f"insert into {dataset}.t values (date '2026-01-20')")
 
-    assert backfill(1, 3, "--reset-dagruns", *REFRESH)
+    def wait_for_runs():
+        wait_until(lambda: [run.state for run in airflow.runs(dataset)] == ["success"] * 3, "the three runs")
+
+    wait_for_runs()
+    rows(bigquery, f"insert into {dataset}.t values (date '2026-01-20')")
+    # The command gives up if the scheduler starts a run between the reset and the command's own start.
+    airflow.call("PATCH", f"/dags/{dataset}", is_paused=True)
+    with ThreadPoolExecutor() as pool:
+        succeeded = pool.submit(backfill, 1, 3, "--reset-dagruns", *REFRESH)
+        wait_until(lambda: airflow.runs(dataset)[0].details["conf"], "the backfill to start", pause=0.1)
+        airflow.unpause(dataset)
+    assert succeeded.result()
+    wait_for_runs()
     assert column("t") == days(1, 2, 3)
     modes = [run.report(f"shop.{dataset}.t")["mode"] for run in airflow.runs(dataset)]
     assert modes == ["rebuild", "incremental", "incremental"]
