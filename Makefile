@@ -6,7 +6,7 @@ TOOLS := .tox/tools/bin
 # Without stored bytecode, every process that imports Airflow compiles it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test test-system test-versions demo demo-ui bench schema
+.PHONY: test test-system test-versions test-bigquery demo demo-ui bench schema
 
 test: $(TOOLS)/tox
 	$(TOOLS)/tox run -e test
@@ -16,6 +16,12 @@ test-system: $(TOOLS)/tox
 
 test-versions: $(TOOLS)/tox
 	$(TOOLS)/tox run -e airflow211-oldest,airflow32,airflow33
+
+# Only values from make's own command line count: a variable in the environment may name production.
+test-bigquery: $(TOOLS)/tox
+	$(if $(filter-out command line,$(origin PROJECT) $(origin DATASET))$(if $(and $(PROJECT),$(DATASET)),,empty),\
+	  $(error Name a scratch dataset: make test-bigquery PROJECT=my-project DATASET=scratch))
+	$(TOOLS)/tox run -e bigquery -- --bigquery-project '$(PROJECT)' --bigquery-dataset '$(DATASET)'
 
 demo: $(BIN)/airflow-sqlx
 	@$(BIN)/python demo/run.py

@@ -8,6 +8,11 @@ pytest_plugins = ["tests.support.warehouse"]
 os.environ["NO_GCE_CHECK"] = "true"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--bigquery-project", default="", help="run tests/bigquery in this Google Cloud project")
+    parser.addoption("--bigquery-dataset", default="", help="and in this scratch dataset, which must exist")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _private_compile_cache(tmp_path_factory):
     os.environ["AIRFLOW__SQLX__CACHE_DIR"] = str(tmp_path_factory.mktemp("compile-cache"))

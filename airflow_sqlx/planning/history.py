@@ -88,7 +88,10 @@ def refresh_is_due(
         return False
     if backfill.novelty is Novelty.CONTINUED and handled:
         return False
-    reloads_all = record and holds(backfill.periods, record.dates) and not common(backfill.gone_by, record.dates)
+    # Once the task has been cleared, the backfill's other runs have had their turn, and load nothing again.
+    cleared = tried_at is not None and tried_at > backfill.started
+    to_load = ((load.date.moment, load.date.moment + load.date.period - 1),) if cleared else backfill.periods
+    reloads_all = record and holds(to_load, record.dates) and not common(backfill.gone_by, record.dates)
     if backfill.novelty is Novelty.NEW or reloads_all:
         return True
     if backfill.novelty is Novelty.UNCLEAR and (handled or (record and record.build_key == backfill.earlier_key != "")):

@@ -21,7 +21,6 @@ _WORDS = {
     DROPS_DATE: "would drop",
     LOOK_ALIKE: "whether the run was cleared",
 }
-REBUILT_LATE = "reprocessing with no conf looked like a clear, and made a rebuild that had failed before"
 NOT_REBUILT = "a refresh looked like a clear or an old conf, and warned in place of rebuilding"
 
 
@@ -82,6 +81,8 @@ class Oracle:
         self._refreshes = []
         # The dates that have run since the last rebuild, and ever.
         self._ran, self._ever_ran = set(), set()
+        # The dates whose tries were cut off since then. Nothing tells a later task that their jobs were never sent.
+        self._began = set()
         # The staging table's rows, and for what it may last have been built: each var, with its date.
         self._staging, self._staged_for = None, {}
 
@@ -146,6 +147,7 @@ class Oracle:
             if rebuilt and attempt.refresh and attempt.refresh.state == "due":
                 attempt.refresh.state = "optional"
             self._ever_ran.add(date)
+            self._began.add(date)
         elif not self._must_rebuild(attempt) and rows == self._written(date):
             self._has_run(date)
         elif rebuilt:
@@ -168,7 +170,7 @@ class Oracle:
             in_range = _may_be_in_range(reloaded | refresh.loaded, attempt.in_airflow)
             if self._dropped(date) & (self._ever_ran | attempt.in_airflow) & in_range - reloaded:
                 yield DROPS_DATE
-        if attempt.repeats_backfill and self._ran - attempt.coming - {date}:
+        if attempt.repeats_backfill and (self._ran | self._began) - attempt.coming - {date}:
             yield LOOK_ALIKE
         may_append = not self._must_rebuild(attempt) or attempt.may_skip_rebuild
         if idiom.write == "append" and not idiom.replace_by and may_append and self._rows - self._written(date):
@@ -193,10 +195,10 @@ class Oracle:
             if lost := self._dropped(attempt.date) & (self._ran | attempt.in_airflow) & near - loaded - attempt.coming:
                 raise Violation(f"A backfill dropped dates inside or next to its range: {sorted(lost)}")
         if refresh and refresh.left_over and self._dropped(attempt.date) & self._ran - attempt.coming:
-            self.notes.add(REBUILT_LATE)
+            raise Violation("Reprocessing with no conf made a rebuild that had failed before.")
         for other in self._refreshes:
             other.state = "made" if other is refresh or other.state == "made" else "optional"
-        self._ran = set()
+        self._ran, self._began = set(), set()
 
     def _has_run(self, date):
         self._ran.add(date)

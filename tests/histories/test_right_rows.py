@@ -78,3 +78,9 @@ def test_runs_that_come_back_together_do_not_rebuild_once_the_first_of_them_has_
 def test_a_plan_that_was_cleared_by_itself_does_not_hold_up_the_next_backfill(play):
     again = Backfill(1, 2, reprocess="completed")
     assert play(Idiom(), Backfill(1, 2), Clear(1, "plan"), again) == ([1, 2], set())
+
+
+def test_clearing_the_first_run_of_a_reprocessing_does_not_drop_the_dates_whose_runs_have_ended(play):
+    again = Backfill(1, 3, reprocess="completed", fault=Fault("failed"))
+    history = Backfill(1, 3, REFRESH), again, Clear(0, "failed", downstream=True)
+    assert play(Idiom(), *history) == ([1, 2, 3], {INJECTED, LOOK_ALIKE})

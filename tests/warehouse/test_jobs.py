@@ -65,6 +65,7 @@ def test_with_no_location_set_a_retry_finds_its_job_in_a_region(project, proxy, 
 def test_missing_datasets_are_created_once_in_the_jobs_location_also_by_many_threads(project, proxy):
     names = [f"t{number}" for number in range(6)]
     project.define(**dict.fromkeys(names, TABLE))
+    proxy.location = "EU"
     warehouse = project.warehouse(location="EU")
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(lambda name: warehouse.run(project.action(name), new_run(), undated()), names))

@@ -6,6 +6,7 @@ as its first argument.
 
 import dataclasses
 import re
+import threading
 import uuid
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -17,7 +18,7 @@ from local_bigquery.catalog import datasets, ddl, metadata, row_access, tables
 from local_bigquery.engine import database, types
 from local_bigquery.errors import BigQueryError, from_exception
 from local_bigquery.jobs import merge, query, runner, store
-from local_bigquery.models import JobStatistics, JobStatistics2
+from local_bigquery.models import JobStatistics, JobStatistics2, Table
 from local_bigquery.sql import script, translate
 from local_bigquery.sql.rules import tables as table_rules
 from sqlglot import exp
@@ -81,6 +82,8 @@ class RunningScript:
             error.message = syntax_error_in_query(statement.text, error.message)
             # The emulator counts lines from the start of the statement.
             error.message = re.sub(r"\[(\d+):", lambda match: f"[{int(match[1]) + self.line - 1}:", error.message)
+            if self.has_children and not re.search(r" at \[\d+:\d+\]", error.message):
+                error.message += f" at [{self.line}:1]"
             self.record(JobStatistics2(), error)
             raise error from exception
 
@@ -98,6 +101,7 @@ class RunningScript:
 
 
 current_script: ContextVar[RunningScript | None] = ContextVar("current_script", default=None)
+tables_lock = threading.Lock()
 filtered_merge_target: ContextVar[str] = ContextVar("filtered_merge_target", default="")
 
 
@@ -220,6 +224,23 @@ def read_partitioning(original: Function, clause: Any) -> Any:
     return {"rangePartitioning": {"field": column.name, "range": bounds}}
 
 
+def note_change(original: Function, cursor: Any, tree: Any, context: Any, *args: Any) -> Any:
+    """Run a statement, and move the `lastModifiedTime` of a table whose rows it changes."""
+    statistics = original(cursor, tree, context, *args)
+    if statistics.numDmlAffectedRows is not None:
+        table = query._target(tree, context)
+        with tables_lock:
+            if stored := metadata.load(Table, *table):
+                metadata.save(stored.replace(lastModifiedTime=metadata.now()), *table)
+    return statistics
+
+
+def update_table(original: Function, *args: Any, **kwargs: Any) -> Any:
+    """Patch a table. Of two patches with one etag, the second must get its 412."""
+    with tables_lock:
+        return original(*args, **kwargs)
+
+
 def wrap(owner: Any, name: str, wrapper: Function) -> None:
     """Replace `owner.name` with `wrapper`, which receives the original as its first argument."""
     original = getattr(owner, name)
@@ -233,6 +254,8 @@ wrap(row_access, "predicate", row_filter)
 wrap(ddl, "_partitioning", read_partitioning)
 wrap(runner, "_query", run_job)
 wrap(query, "execute", discard_child_jobs)
+wrap(query, "_statement", note_change)
+wrap(tables, "update", update_table)
 wrap(merge, "run", run_merge)
 wrap(table_rules, "_check", check_table)
 wrap(tables, "_alter", add_nested_fields)

@@ -101,8 +101,6 @@ def patch_emulator() -> None:
     datasets.create = one_at_a_time(datasets.create)
     runner.submit = one_at_a_time(runner.submit)
     tables.create = one_at_a_time(tables.create)
-    # And of two patches with one etag, the second must get its 412.
-    tables.update = one_at_a_time(tables.update)
     cache_metadata()
     runpy.run_path(str(Path(__file__).with_name("patches.py")))
     # There is no login, so a web page must not reach the server by pointing its own host name at 127.0.0.1.

@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -81,29 +80,33 @@ def test_reset_runs_that_the_scheduler_starts_belong_to_the_backfill(airflow, ba
 from datetime import datetime
 from pathlib import Path
 from airflow import DAG
+from airflow.decorators import task
 from airflow_sqlx import SqlxTaskGroup
 
 DATES = {{"start_date": datetime(2026, 1, 1), "end_date": datetime(2026, 1, 3)}}
 with DAG("{dataset}", schedule="@daily", max_active_runs=1, **DATES):
     SqlxTaskGroup("shop", project_dir=Path(__file__).parent / "project", vars={{"day": "{{{{ ds }}}}"}})
+
+    @task
+    def other_work(ds, dag_run):
+        assert not (dag_run.conf and ds == "2026-01-01")
+
+    other_work()
 """
     write_project(airflow.dags / dataset / "project", {"definitions/t.sqlx": APPEND}, dataset)
     (airflow.dags / dataset / "dag.py").write_text(dag_file)
     airflow.unpause(dataset)
 
-    def wait_for_runs():
-        wait_until(lambda: [run.state for run in airflow.runs(dataset)] == ["success"] * 3, "the three runs")
+    def wait_for(*states):
+        wait_until(lambda: tuple(run.state for run in airflow.runs(dataset)) == states, "the three runs")
 
-    wait_for_runs()
+    wait_for("success", "success", "success")
     rows(bigquery, f"insert into {dataset}.t values (date '2026-01-20')")
-    # The command gives up if the scheduler starts a run between the reset and the command's own start.
+    # The command stops at its first date, and leaves the others to the scheduler. Together they would race.
     airflow.call("PATCH", f"/dags/{dataset}", is_paused=True)
-    with ThreadPoolExecutor() as pool:
-        succeeded = pool.submit(backfill, 1, 3, "--reset-dagruns", *REFRESH)
-        wait_until(lambda: airflow.runs(dataset)[0].details["conf"], "the backfill to start", pause=0.1)
-        airflow.unpause(dataset)
-    assert succeeded.result()
-    wait_for_runs()
+    assert not backfill(1, 3, "--reset-dagruns", *REFRESH)
+    airflow.unpause(dataset)
+    wait_for("failed", "success", "success")
     assert column("t") == days(1, 2, 3)
     modes = [run.report(f"shop.{dataset}.t")["mode"] for run in airflow.runs(dataset)]
     assert modes == ["rebuild", "incremental", "incremental"]

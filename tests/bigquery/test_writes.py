@@ -1,0 +1,104 @@
+"""Each way of writing a table, from the command line, judged by the rows that it leaves."""
+
+import pytest
+
+DAY = "DATE '${dataform.projectConfig.vars.day}'"
+DATED = 'vars: {day: "{{ ds }}"}\n'
+ONE_DAY = f"SELECT EXTRACT(DAY FROM {DAY}) AS id, {DAY} AS day"
+PARTITIONED = 'bigquery: { partitionBy: "day", requirePartitionFilter: true }'
+ANY_DAY = "day > '2000-01-01'"
+
+
+def incremental(query=ONE_DAY, config=""):
+    return f'config {{ type: "incremental", {config} }}\n{query}'
+
+
+@pytest.mark.parametrize(
+    ("source", "settings"),
+    [
+        (incremental(config=PARTITIONED), ""),
+        (incremental(config=PARTITIONED), "reloads: {t: {replace_by: day}}"),
+        (incremental(config=f'uniqueKey: ["id"], {PARTITIONED}'), ""),
+        (incremental(config=f'incrementalStrategy: "INSERT_OVERWRITE", {PARTITIONED}'), ""),
+        (
+            incremental() + f"\npre_operations {{ ${{when(incremental(), `DELETE ${{self()}} WHERE day = {DAY}`)}} }}",
+            "",
+        ),
+        (
+            incremental(f"WITH RECURSIVE one AS ({ONE_DAY} UNION ALL SELECT * FROM one WHERE FALSE) SELECT * FROM one"),
+            "",
+        ),
+    ],
+    ids=["append", "replace_by", "merge", "overwrite", "delete and insert", "recursive"],
+)
+def test_each_date_is_there_once(scratch, source, settings):
+    scratch.define(source, DATED + settings)
+    for day in (1, 2, 1):
+        scratch.run("--date", f"2026-01-0{day}")
+    assert scratch.ids(ANY_DAY) == [1, 2]
+
+
+def test_a_new_column_and_a_new_nested_field_are_added(scratch):
+    scratch.define(incremental("SELECT 1 AS id, STRUCT(1 AS a) AS more", 'onSchemaChange: "EXTEND"'))
+    scratch.run()
+    scratch.define(
+        incremental("SELECT 2 AS id, STRUCT(3 AS b, 2 AS a) AS more, 'x' AS note", 'onSchemaChange: "EXTEND"')
+    )
+    scratch.run()
+    assert scratch.execute("SELECT more.a, more.b, note FROM {t} ORDER BY id") == [(1, None, None), (2, 3, "x")]
+
+
+def test_a_refreshing_backfill_changes_the_partitioning_and_keeps_the_dates_beside_it(scratch):
+    scratch.define(incremental(), DATED)
+    scratch.run("--date", "2026-01-03")
+    scratch.define(incremental(config=PARTITIONED), DATED)
+    assert "would drop 2026-01-03" in scratch.run(
+        "--full-refresh", "--from", "2026-01-02", "--to", "2026-01-02", code=1
+    )
+    scratch.run("--full-refresh", "--from", "2026-01-02", "--to", "2026-01-03")
+    assert (scratch.ids(ANY_DAY), scratch.table().time_partitioning.field) == ([2, 3], "day")
+
+
+def test_a_script_that_failed_after_its_write_is_finished_without_a_second(scratch):
+    scratch.define(incremental("SELECT 1 AS id"))
+    scratch.run()
+    scratch.define(incremental("SELECT 2 AS id") + "\npost_operations {\n  SELECT missing\n}")
+    assert "definitions/t.sqlx:4: " in scratch.run("--run-id", scratch.prefix, code=1)
+    scratch.define(incremental("SELECT 2 AS id") + "\npost_operations { INSERT INTO ${self()} VALUES (3) }")
+    scratch.run("--run-id", scratch.prefix)
+    assert scratch.ids() == [1, 2, 3]
+
+
+def test_a_rebuild_keeps_a_row_policy(scratch):
+    scratch.define('config { type: "table" }\nSELECT 1 AS id')
+    scratch.run()
+    policy = scratch.job(
+        "CREATE ROW ACCESS POLICY everyone ON {t} GRANT TO ('allAuthenticatedUsers') FILTER USING (TRUE)"
+    )
+    if policy.error_result:
+        pytest.skip(f"This account may not create the policy: {policy.error_result['message']}")
+    scratch.define('config { type: "table" }\nSELECT 2 AS id')
+    scratch.run()
+    assert len(scratch.api.call("GET", f"{scratch.url()}/rowAccessPolicies", dict)["rowAccessPolicies"]) == 1
+    assert scratch.ids() == [2]
+
+
+def test_a_view_is_described_and_its_assertion_counts_rows(scratch):
+    config = 'type: "view", columns: { id: "The key" }, assertions: { uniqueKey: ["id"] }'
+    scratch.define(f"config {{ {config} }}\nSELECT id FROM UNNEST([1, 1]) AS id")
+    assert "returned 1 row" in scratch.run(code=1)
+    assert scratch.table().schema[0].description == "The key"
+
+
+def test_the_parts_of_an_operation_have_their_own_variables(scratch):
+    part = "DECLARE n INT64 DEFAULT {};\nINSERT INTO {{t}} VALUES (n)"
+    scratch.define("\n---\n".join(("CREATE TABLE {t} (id INT64)", part.format(1), part.format(2))))
+    scratch.run()
+    assert scratch.ids() == [1, 2]
+
+
+def test_the_doctor_finds_no_problem_and_writes_nothing(scratch):
+    scratch.define(incremental("SELECT 1 AS id"))
+    scratch.run()
+    assert "0 problems" in scratch.run(command="doctor")
+    assert "_sqlx_doctor" not in [table.table_id for table in scratch.client.list_tables(scratch.dataset)]
