@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from airflow_sqlx.graph.model import Assertion, Storage, Table, Target
 from airflow_sqlx.planning import table_layout
-from airflow_sqlx.planning.columns import Fields, fit
+from airflow_sqlx.planning.columns import Fields, compare, match
 from airflow_sqlx.planning.plan import Phase, PlanError, stop_message
 from airflow_sqlx.planning.rendering import render
 from airflow_sqlx.planning.script import Parts, Write
@@ -45,19 +45,24 @@ def build(table: Table, state: TableState | None, parts: Parts, query: str) -> W
 
 
 def fill(table: Table, state: TableState | None, query: str, columns: Fields | None) -> Write:
-    """Return the first build of a protected table that its pre-operations create: an insert into the empty table."""
-    assert table.incremental is not None
-    if state is None or columns is None:
-        return Write(f"INSERT INTO {quote_name(table.target)}\nSELECT * FROM (\n{query}\n)")
-    fitting = fit(replace(table.incremental, on_schema_change="FAIL"), state, query, columns)
+    """Return the first build of a protected table that its pre-operations create, which must still be empty.
+
+    The rows are inserted, unless it is only a stub, with other columns or another layout than the action's.
+    """
     message = stop_message(
         "nothing was written. Its pre-operations have put rows into it, and a protected table is never replaced. "
         "A new run will add to them."
     )
-    rows = " WHERE ".join((f"SELECT 1 FROM {quote_name(table.target)}", *table_layout.every_partition(state)))
-    check = f"SELECT IF(EXISTS({rows}), ERROR({quote_string(message)}), NULL) AS sqlx_checked"
-    insert = render("insert", target=table.target, columns=fitting.columns, query=fitting.query)
-    return Write(insert, leading=((Phase.CHECK, check),))
+    filters = table_layout.every_partition(state) if state else []
+    rows = " WHERE ".join((f"SELECT 1 FROM {quote_name(table.target)}", *filters))
+    check = Phase.CHECK, f"SELECT IF(EXISTS({rows}), ERROR({quote_string(message)}), NULL) AS sqlx_checked"
+    if state and columns and replaceable(table, state) and not str(compare(state.schema.fields, columns)):
+        fitting = match(state.schema.fields, query, columns)
+        insert = render("insert", target=table.target, columns=fitting.columns, query=fitting.query)
+        return Write(insert, leading=(check,))
+    rebuild = swap(table, "TABLE", query)
+    staging = (*((Phase.PREPARE, text) for text in rebuild.prepare), (Phase.WRITE, rebuild.statement), check)
+    return Write(publish=rebuild.publish, tidy=rebuild.tidy, leading=staging)
 
 
 def replaceable(table: Table, state: TableState) -> bool:

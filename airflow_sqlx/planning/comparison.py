@@ -157,7 +157,10 @@ def stop_if_dates_are_lost(
     shared = _without_load_times(shared, parts, load, keep_today=True)
     unique_key = {key.strip("`").lower() for key in table.incremental.unique_key} if table.incremental else set()
     identity = tuple(field for field in shared if field.key in unique_key) or shared
-    tied = _tied_columns(parts_of(table.incremental.script) if table.incremental else parts, load)
+    adding = parts_of(table.incremental.script) if table.incremental else parts
+    tied = _tied_columns(adding, load)
+    # Such a table takes what is new in its source, so a run's date stands for none of its rows.
+    follows_watermark = not load.dated and reads_itself(adding, table.target)
     dates = _date_columns(shared, load.date.period, tied)
     dates = [date for date in dates if date.tied] or dates
     grain = min(load.date.period, DAY) if dates and dates[0].has_time else DAY
@@ -177,7 +180,7 @@ def stop_if_dates_are_lost(
         grain=grain,
         windows=[(first // grain, max(end // grain - 1, first // grain)) for first, end in starts],
         # Only a tied column can show that a date which has run has no rows.
-        have_run=at_risk.have_run and not any(date.tied for date in dates),
+        have_run=at_risk.have_run and not (follows_watermark or any(date.tied for date in dates)),
         keys=(_row_key(identity, _OLD), _row_key(identity, _NEW)) if identity else None,
         partitions=table_layout.every_partition(state, _OLD),
         message=quote_string(stop_message(message)),

@@ -20,10 +20,11 @@ from airflow_sqlx.sql.statements import Command, Statement
 from airflow_sqlx.sql.tokens import mentions, without_comments
 
 _CREATED_POLICY = re.compile(
-    r"CREATE\s+(?:OR\s+REPLACE\s+)?ROW\s+ACCESS\s+POLICY\s+(?:IF\s+NOT\s+EXISTS\s+)?`?(\w+)", re.IGNORECASE
+    r"CREATE\s+(?:OR\s+REPLACE\s+)?ROW\s+ACCESS\s+POLICY\s+(?:IF\s+NOT\s+EXISTS\s+)?`?(\w+)`?\s+ON\s+(\S+)",
+    re.IGNORECASE,
 )
 _SET_DATA_POLICY = re.compile(
-    r"ALTER\s+COLUMN\s+(?:IF\s+EXISTS\s+)?`?(\w+)`?\s+SET\s+OPTIONS\s*\([^;]*?\bdata_policies\s*\+?=", re.IGNORECASE
+    r"ALTER\s+COLUMN\s+(?:IF\s+EXISTS\s+)?`?(\w+)`?\s+SET\s+OPTIONS\s*\([^;]*?\bdata_policies[\s+]*=", re.IGNORECASE
 )
 _CREATE_POLICY = ("CREATE", "ROW", "ACCESS", "POLICY")
 
@@ -35,11 +36,13 @@ def controls_at_risk(table: Table, parts: Parts, state: TableState, row_policies
     """
     tagged = {tuple(part.lower() for part in column.path) for column in table.columns if column.policy_tags}
     script = "\n".join(without_comments(statement.text, keep_strings=True) for statement in parts.after)
-    created = {name.lower() for name in _CREATED_POLICY.findall(script)}
+    created = {name.lower() for name, on in _CREATED_POLICY.findall(script) if mentions(on, table.target)}
     controls = [f"the row access policy {name}" for name in row_policies or () if name.lower() not in created]
     if row_policies is None:
         controls.append("its row access policies (naming them needs bigquery.rowAccessPolicies.list)")
-    masked = {(name.lower(),) for name in _SET_DATA_POLICY.findall(script)}
+    own = (command for statement in parts.after for command in statement.commands if command.is_on(table.target))
+    altered = ";".join(" ".join(token.text for token in command.tokens) for command in own)
+    masked = {(name.lower(),) for name in _SET_DATA_POLICY.findall(altered)}
     for path, field in walk(state.schema.fields):
         if field.policy_tags and path not in tagged:
             controls.append(f"the policy tag on {'.'.join(path)}")

@@ -13,7 +13,7 @@ from airflow_sqlx.sql.statements import Command, Effect, Splitter, Statement, sp
 from airflow_sqlx.sql.tokens import closed
 
 Job = list[Statement]
-_BEFORE_TABLE = {"FROM", "JOIN", "INTO", "TABLE", "USING", "INSERT", "UPDATE", "DELETE", "MERGE", "SET"}
+_BEFORE_TABLE = {"FROM", "JOIN", "INTO", "TABLE", "USING", "INSERT", "UPDATE", "DELETE", "MERGE"}
 
 
 def jobs_of(operation: Operation) -> list[Job]:
@@ -25,7 +25,7 @@ def jobs_of(operation: Operation) -> list[Job]:
         for name in _bare_names(part) - _defined(part):
             last = next((index for index in reversed(range(len(jobs))) if name in _defined(jobs[index])), first)
             # The name may be a column's, and then joining must change nothing.
-            if last < first and (_surely_uses(part, name) or _may_be_joined(jobs[last:], part)):
+            if last < first and (_surely_uses(part, name, jobs[last]) or _may_be_joined(jobs[last:], part)):
                 first = last
         jobs[first:] = [[statement for job in (*jobs[first:], part) for statement in job]]
     # Split as they are sent, so that a block over several parts is one statement.
@@ -37,11 +37,14 @@ def jobs_left(jobs: list[Job], progress: Progress) -> list[Job] | None:
     count = covered(progress.before, [statement for job in jobs for statement in job])
     if count is None or progress.stuck_in_block:
         return None
-    left, ended = list(jobs), progress.jobs_ended
+    left = list(jobs)
+    # What has run since the last change: the end of that job, and later jobs that only read.
+    changes = [index for index, statement in enumerate(progress.before, start=1) if statement.persists]
+    since = iter(progress.before[max(changes, default=0) :])
     while left and count > len(left[0]):
         count -= len(left.pop(0))
-    while left and ended and not any(statement.persists for statement in left[0][count:]):
-        left, count, ended = left[1:], 0, ended - 1
+    while left and all(any(map(statement.same_as, since)) for statement in left[0][count:]):
+        left, count = left[1:], 0
     if not count:
         return left
     rest = remainder([], left[0][count:], left[0][:count])
@@ -73,15 +76,21 @@ def _bare_names(job: Job) -> set[str]:
     return names
 
 
-def _surely_uses(job: Job, name: str) -> bool:
-    tokens = [token for statement in job for token in statement.tokens]
-    words = [token.word for token in tokens]
-    if not {"FROM", "UPDATE", "DELETE", "MERGE", "AS"} & set(words) and [t.name for t in tokens].count(name) == 1:
-        return "VALUES" not in words or name in {token.name for token in tokens[words.index("VALUES") :]}
-    return "WITH" not in words and any(
-        token.name == name and before in _BEFORE_TABLE and after not in (".", "=")
-        for before, token, after in zip(["", *words], tokens, [*words[1:], ""], strict=False)
-    )
+def _surely_uses(part: Job, name: str, earlier: Job) -> bool:
+    """Return whether the name can only be the variable, function or table that the earlier job defines."""
+    is_variable = any(command.starts("DECLARE") and name in command.defines for command in _commands(earlier))
+    for command in _commands(part):
+        words = [token.word for token in command.tokens]
+        for index in (index for index, token in enumerate(command.tokens) if token.name == name):
+            before, after = words[:index], words[index + 1 : index + 2]
+            if is_variable:
+                sure = "SELECT" not in words and ("VALUES" in before or words[0] in ("SET", "CALL", "ASSERT"))
+            else:
+                names_table = bool(before) and before[-1] in _BEFORE_TABLE and "EXTRACT" not in before[-4:]
+                sure = after == ["("] or (names_table and after != ["."] and "WITH" not in words)
+            if sure and before[-1:] != ["."]:
+                return True
+    return False
 
 
 def _may_be_joined(earlier: list[Job], part: Job) -> bool:

@@ -45,11 +45,15 @@ def _repeatable_ddl(before: list[Statement]) -> list[Statement]:
     found: list[Statement] = []
     used: set[str] = set()
     dropped: set[str] = set()
+    has_skipped = False
     for statement in before:
         commands = statement.commands
         subjects = {command.subject for command in commands}
         is_ddl = statement.persists and all(each.starts("CREATE") or each.starts("DROP") for each in commands)
-        if is_ddl and statement.whole and not subjects & used and (is_repeatable([statement]) or subjects <= dropped):
+        # The script would keep such a table as the probe made it, without the statements that the probe has skipped.
+        lasts = has_skipped and any(each.starts("CREATE") and "EXISTS" in each.head for each in commands)
+        repeats = subjects <= dropped or (is_repeatable([statement]) and not lasts)
+        if is_ddl and statement.whole and repeats and not subjects & used:
             found.append(statement)
             dropped |= {command.subject for command in commands if command.starts("DROP")}
             used |= statement.names - subjects
@@ -58,6 +62,7 @@ def _repeatable_ddl(before: list[Statement]) -> list[Statement]:
             break
         else:
             used |= statement.names
+            has_skipped |= statement.persists
     return found
 
 

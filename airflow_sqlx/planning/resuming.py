@@ -5,12 +5,14 @@ The rest is sent without what has committed, unless it needs a value that only t
 again, from tables that have changed since, could give another answer.
 """
 
+from itertools import dropwhile
+
 from msgspec import Struct
 
 from airflow_sqlx.planning.plan import Cause, Phase, Plan
 from airflow_sqlx.planning.repeats import is_repeatable, may_run_again_from_its_start
 from airflow_sqlx.planning.script import disassemble
-from airflow_sqlx.sql.statements import Effect, Statement
+from airflow_sqlx.sql.statements import Command, Effect, Statement
 from airflow_sqlx.sql.tokens import lines
 
 _VOLATILE = ("SELECT", "CURRENT_", "RAND", "GENERATE_UUID")
@@ -50,9 +52,10 @@ class Progress(Struct, kw_only=True):
     after: list[Statement] = []
     # A block or a call that committed only some of its work.
     interrupted: Statement | None = None
-    # Whether the last job succeeded, and how many have since the last statement that changed something.
+    # Whether the last job succeeded, so that the next follows as planned.
     on_course: bool = False
-    jobs_ended: int = 0
+    # The statements of successful jobs that a RETURN may have passed over.
+    unsure: list[Statement] = []
 
     @property
     def repeatable(self) -> bool:
@@ -68,9 +71,28 @@ class Progress(Struct, kw_only=True):
         """Whether a half-run block cannot safely start again."""
         return self.interrupted is not None and not may_run_again_from_its_start(self.interrupted)
 
+    def work_tables(self, rest: list[Statement]) -> list[str]:
+        """Return the paths of the tables that committed statements have filled anew, and that `rest` reads."""
+        read = {
+            token.name
+            for statement in rest
+            for token in statement.tokens
+            if not any(token in command.path for command in statement.commands if command.effect is not Effect.NONE)
+        }
+        commands = (command for statement in (*self.before, *self.after) for command in statement.commands)
+        return [
+            "".join(token.text for token in each.path).replace("`", "")
+            for each in commands
+            if _refills(each) and each.subject in read
+        ]
+
     def describe(self) -> str:
         """Return what has committed, as the lines of a list."""
-        done = [_first_line(statement) for statement in self.before if _changes(statement)]
+        done = [
+            _first_line(statement) + (" (unless a RETURN came first)" if statement in self.unsure else "")
+            for statement in self.before
+            if _changes(statement)
+        ]
         if self.swapping:
             done.append("the drop of the old table; the new one is complete, under its staging name")
         if self.written:
@@ -95,12 +117,11 @@ def _advance(progress: Progress, trace: Trace) -> None:
     if trace.succeeded:
         progress.before += statements
         progress.interrupted = None
-        progress.jobs_ended = 1 if any(each.persists for each in statements) else progress.jobs_ended + 1
+        progress.unsure += list(dropwhile(lambda statement: not statement.returns, statements))
         return
     changers = [each for each in statements if each.persists and any(_holds(each, line) for line in trace.committed)]
     if not changers:
         return
-    progress.jobs_ended = 0
     done = statements[: statements.index(changers[-1]) + 1]
     progress.interrupted = done.pop() if done[-1].compound and trace.reached <= done[-1].last_line else None
     for statement in done:
@@ -167,6 +188,18 @@ def _is_constant(statement: Statement) -> bool:
     if statement.tokens[0].word not in ("DECLARE", "SET"):
         return any(token.word == "FUNCTION" for token in statement.tokens[:6])
     return not any(token.word.startswith(_VOLATILE) for token in statement.tokens)
+
+
+def _refills(command: Command) -> bool:
+    if command.starts("CREATE"):
+        return (
+            command.effect is Effect.OTHER
+            and bool({"TABLE", "VIEW"} & set(command.head))
+            and "EXISTS" not in command.head
+        )
+    condition = "".join(token.word for token in command.tokens).partition("WHERE")[2]
+    empties = command.starts("TRUNCATE") or (command.starts("DELETE") and condition in ("TRUE", "1=1"))
+    return empties and command.effect is Effect.ROWS
 
 
 def _changes(statement: Statement) -> bool:

@@ -2,25 +2,24 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from airflow_sqlx.graph.model import Assertion, Operation, Table
+from airflow_sqlx.graph.model import Assertion, Operation, Table, Target
 from airflow_sqlx.planning.building import publish_staging, staging_target
-from airflow_sqlx.planning.columns import left_out
 from airflow_sqlx.planning.history import Overlap, Repeat, dates_at_risk
 from airflow_sqlx.planning.load import Load
-from airflow_sqlx.planning.metadata import metadata_patch, schema_patch, unapplied_column_docs
+from airflow_sqlx.planning.metadata import metadata_patch, schema_patch
 from airflow_sqlx.planning.modes import Runnable, choose_mode, variant
-from airflow_sqlx.planning.plan import Cause, Mode, Phase, Plan, PlanError, join_jobs, read_stop_message
+from airflow_sqlx.planning.plan import Cause, Mode, Phase, Plan, PlanError, read_stop_message
 from airflow_sqlx.planning.planner import can_resume, plan_action
 from airflow_sqlx.planning.repeats import after_own_build, builds_one_date, is_harmless_to_repeat, may_load_again
 from airflow_sqlx.planning.resuming import Progress
 from airflow_sqlx.planning.script import assemble, parts_of
 from airflow_sqlx.planning.table_planner import Precautions
+from airflow_sqlx.sql.statements import Splitter
 from airflow_sqlx.warehouse import job_errors, job_labels
 from airflow_sqlx.warehouse.error_places import describe_error
 from airflow_sqlx.warehouse.errors import ActionFailed, AssertionFailed, JobRunning, ProgressUnknown
@@ -28,9 +27,10 @@ from airflow_sqlx.warehouse.job_labels import read_plan
 from airflow_sqlx.warehouse.job_options import RunIdentity
 from airflow_sqlx.warehouse.job_resource import Job, JobError
 from airflow_sqlx.warehouse.jobs import Jobs
-from airflow_sqlx.warehouse.ledger import JobLedger, RowCounts
+from airflow_sqlx.warehouse.ledger import JobLedger
 from airflow_sqlx.warehouse.lookups import SqlRefused, WarehouseLookups
 from airflow_sqlx.warehouse.report import JobReference, Report
+from airflow_sqlx.warehouse.reporting import holds_rows, report_of
 from airflow_sqlx.warehouse.rest import ApiError
 from airflow_sqlx.warehouse.table_history import DatedTables, TableHistory
 from airflow_sqlx.warehouse.tables import Tables, TargetTable
@@ -78,7 +78,6 @@ class ActionRun:
         self._load = options.load
         self._table = table
         self._harmless = is_harmless_to_repeat(action)
-        self._holds_rows = isinstance(action, Table) and action.type != "view"
         location = options.waited_for.location if options.waited_for else self._table.location
         self._ledger = JobLedger(jobs, action, options.identity, options.load, location)
         self._dated = DatedTables(tables, options.load)
@@ -90,6 +89,8 @@ class ActionRun:
         self._rebuilding_own_table = False
         self._conflicts = 0
         self._refusals = 0
+        # Whether the last job is this try's own, so that no other run has come in between.
+        self._unbroken = False
         self._transactions = options.load.transactions
 
     def run(self) -> Report:
@@ -202,6 +203,7 @@ class ActionRun:
         if self._history and progress.written and self._edited(last):
             self._start_again_with_new_query(progress, self._history)
             return None
+        progress.on_course &= self._unbroken
         return progress
 
     def _start_again_with_new_query(self, progress: Progress, history: TableHistory) -> None:
@@ -242,6 +244,8 @@ class ActionRun:
             self._dated.check_inputs()
         plan = self._plan(progress)
         report = self._announce(plan, None)
+        if progress and plan.resumes and not self._unbroken:
+            self._check_work_tables(progress, plan)
         if not plan.sql:
             return self._succeed(plan) if plan.resumes else report
         if not self._prepare_table(plan):
@@ -260,6 +264,19 @@ class ActionRun:
         log.info("BigQuery job: %s", job.reference)
         self.report = replace(report, job=job.reference)
         return self._finish(self._wait(), plan)
+
+    def _check_work_tables(self, progress: Progress, plan: Plan) -> None:
+        """Raise ActionFailed if the rest of a script reads a table that it had filled, and that has changed since."""
+        rest = Splitter().split((plan.sql, *plan.later, self._query(plan.mode) if plan.more else ""))
+        ended = self._ledger.jobs[-1].statistics.end_time
+        for path in progress.work_tables(rest):
+            target = Target(*[self._jobs.default_project, *path.rsplit(".", 2)][-3:]) if "." in path else None
+            state = (
+                self._tables.get(target) if target and not (self._history and target == self._action.target) else None
+            )
+            if state and max(state.last_modified_time, state.creation_time) > ended:
+                message = job_errors.about(self._action, job_errors.describe_replaced_work_table(path, progress))
+                raise ActionFailed(message, report=self.report)
 
     def _written_before_upgrade(self) -> Job | None:
         """Return the job with which release 0.1.0 wrote this run's rows, if its inputs cannot be checked."""
@@ -344,7 +361,7 @@ class ActionRun:
 
     def _finish(self, job: Job, plan: Plan) -> Report | None:
         """Handle the end of this try's own job. Return None if another job should follow."""
-        error = job.error
+        error, self._unbroken = job.error, True
         if error is None:
             if not plan.more:
                 return self._succeed(plan)
@@ -374,12 +391,14 @@ class ActionRun:
     def _describe(self, error: JobError, sql: str, statement_line: int = 0) -> str:
         if own_words := read_stop_message(error.message):
             return job_errors.about(self._action, own_words)
-        located = describe_error(self._written, self._load.folder, error, sql, statement_line)
+        repeats = sum(job.sql == sql and not job.error for job in self._ledger.series())
+        located = describe_error(self._written, self._load.folder, error, sql, statement_line, repeats)
         return located + job_errors.advice(error.message)
 
     def _prepare_another_job(self, errors: list[JobError], plan: Plan) -> bool:
         """Return whether one more job is worth sending in this try, after any pause that it needs."""
-        if self._transactions and plan.mode is Mode.INCREMENTAL and job_errors.is_refused_in_transaction(errors[0]):
+        may_be_ours = self._transactions and plan.mode is Mode.INCREMENTAL and "BEGIN TRANSACTION;" in plan.sql
+        if may_be_ours and job_errors.is_refused_in_transaction(errors[0]):
             log.warning("Sending the statements again without a transaction: %s", errors[0].message)
             self._transactions = False
             return True
@@ -435,21 +454,13 @@ class ActionRun:
         if plan.mode is not Mode.INCREMENTAL and self._may_lack_own_date():
             self._start_adding_own_date()
             return None
-        report = replace(self._report(plan), warnings=self._warnings(plan))
+        needs_marker = self._ledger.jobs[-1].error is not None or not (self._harmless or self._may_load_again)
+        report = report_of(self._action, plan, self._table.state, self._ledger, self._load, needs_marker=needs_marker)
         for warning in report.warnings:
             log.warning("%s", warning)
         if self._history and report.rows_written and not report.rows_found and plan.mode is Mode.INCREMENTAL:
             self._history.record_nothing_found()
         return self._check_assertion(report, self._ledger.jobs[-1]) if isinstance(self._action, Assertion) else report
-
-    def _warnings(self, plan: Plan) -> tuple[str, ...]:
-        warnings = plan.warnings
-        if state := self._table.state:
-            # The rows are written, and a warning is not worth failing for.
-            with suppress(ApiError):
-                warnings += left_out(state.schema.fields, self._ledger.probed_columns(self._ledger.jobs[-1]) or ())
-            warnings += unapplied_column_docs(self._action, state)
-        return tuple(job_errors.about(self._action, warning) for warning in warnings)
 
     def _may_lack_own_date(self) -> bool:
         table = self._action
@@ -475,43 +486,7 @@ class ActionRun:
         overrides_labels = isinstance(action, Table) and bool(
             self._load.dated_outputs and action.storage.additional_options
         )
-        return self._holds_rows or bool(action.columns) or overrides_labels
-
-    def _report(self, plan: Plan) -> Report:
-        series = self._ledger.series()
-        counts = self._counts(series) if plan.mode in (Mode.INCREMENTAL, Mode.OPERATION) else RowCounts()
-        needs_marker = series[-1].error is not None or not (self._harmless or self._may_load_again)
-        marker = self._ledger.success_marker(series[-1]) if needs_marker else None
-        shown, notes = series[-1], _count_notes(counts)
-        found = counts.deleted if self._load.replace_by else counts.found
-        if plan.cause is Cause.OWN_DATE:
-            shown = next(job for job in reversed(self._ledger.jobs) if read_plan(job).cause is not Cause.OWN_DATE)
-            series, plan, found = [shown, *series], read_plan(shown), None
-            notes = (
-                (f"the build left out this run's date, so {counts.written:,} more were written",)
-                if counts.written and counts.found is not None
-                else ()
-            )
-        built = self._holds_rows and plan.mode is not Mode.INCREMENTAL
-        statistics = [job.statistics for job in series]
-        return Report(
-            target=self._action.target,
-            mode=plan.mode,
-            reason="; ".join((plan.reason, *notes)),
-            sql=join_jobs((*(job.sql for job in series if read_plan(job).more and not job.error), shown.sql)),
-            wrote=built or not (counts.found and not counts.written),
-            rows_written=self._table.state.num_rows if built and self._table.state else counts.written,
-            rows_found=found,
-            bytes_billed=sum(each.query.total_bytes_billed for each in statistics),
-            seconds=sum(each.end_time - each.creation_time for each in statistics) / 1000,
-            job=shown.reference,
-            success_marker=marker,
-        )
-
-    def _counts(self, series: list[Job]) -> RowCounts:
-        jobs = [job for job in series if not self._holds_rows or read_plan(job).commit_line]
-        counts = [each for each in map(self._ledger.row_counts, jobs) if each.written is not None]
-        return replace(counts[-1], written=sum(each.written or 0 for each in counts)) if counts else RowCounts()
+        return holds_rows(action) or bool(action.columns) or overrides_labels
 
     def _check_assertion(self, report: Report, job: Job) -> Report:
         count = int(self._jobs.results(job).rows[0].cells[0].value)
@@ -520,9 +495,3 @@ class ActionRun:
             verdict = f"the assertion returned {count:,} {'rows' if count > 1 else 'row'}. Query that view to see them."
             raise AssertionFailed(job_errors.about(self._action, verdict), report=report)
         return report
-
-
-def _count_notes(counts: RowCounts) -> tuple[str, ...]:
-    if counts.found:
-        return (f"rows already there: {counts.found:,}, added: {counts.written or 0:,}",)
-    return (f"rows replaced: {counts.deleted:,}",) if counts.deleted else ()

@@ -85,7 +85,7 @@ class Checkup:
             if location and is_read:
                 self._locations[_dataset_of(target)] = location
             error = self._refusal(f"SELECT 1 FROM {quote_name(target)}", location)
-        if error is None or "partition elimination" in error.message:
+        if error is None or "partition elimination" in error.message or self._tables.is_routine_or_model(target):
             return Finding("ok", str(target), "The source can be read.")
         if "Drive" in error.message:
             fix = "Share the sheet with the account, and let the credentials have the Drive scope."

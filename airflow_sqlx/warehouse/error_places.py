@@ -26,16 +26,19 @@ _KEYS_BY_CLAUSE = {
 }
 
 
-def describe_error(action: Runnable, folder: str, error: JobError, sql: str, statement_line: int = 0) -> str:
+def describe_error(
+    action: Runnable, folder: str, error: JobError, sql: str, statement_line: int = 0, repeats: int = 0
+) -> str:
     """Return BigQuery's message at the user's file and line, with the text of that line.
 
-    `statement_line` is where the statement that failed starts in `sql`, if that is known.
+    `statement_line` is where the statement that failed starts in `sql`, if that is known. `repeats` is how often the
+    same SQL has been sent for earlier parts of the action.
     """
     offset = _offset_of(error, sql, statement_line)
     place, sent = None, ""
     if offset is not None:
         sent = _line_at(sql, offset)
-        place = _copied_from(action, sql, offset) or _configured_at(action, folder, sent)
+        place = _copied_from(action, sql, offset, repeats) or _configured_at(action, folder, sent)
     if place is None:
         place, sent = _start_of_query(action), ""
     if place is None or not place.line:
@@ -80,7 +83,7 @@ def _line_at(sql: str, offset: int) -> str:
     return (lines(sql[:offset])[-1] + lines(sql[offset:])[0]).strip().removesuffix(";")
 
 
-def _copied_from(action: Runnable, sql: str, offset: int) -> Place | None:
+def _copied_from(action: Runnable, sql: str, offset: int, repeats: int) -> Place | None:
     """Return the place of the user's SQL that holds the line at `offset`, with most of what stands around it."""
     line = _line_at(sql, offset)
     start = sql.find(line, offset - len(lines(sql[:offset])[-1]))
@@ -93,7 +96,8 @@ def _copied_from(action: Runnable, sql: str, offset: int) -> Place | None:
     ]
     if not candidates:
         return None
-    _, source, found_at = max(candidates, key=lambda candidate: candidate[0])
+    most = max(shared for shared, _, _ in candidates)
+    _, source, found_at = [each for each in candidates if each[0] == most][: repeats + 1][-1]
     return source.place_at(found_at + min(max(offset - start, 0), len(line) - 1))
 
 

@@ -15,9 +15,10 @@ _TRANSIENT_MESSAGE = re.compile(
     r"due to concurrent update|Could not serialize access|Exceeded rate limits|Retrying (?:the job )?may solve"
 )
 _MAY_PASS_LATER = ("stopped", "timeout", "quotaExceeded")
-_NOT_IN_TRANSACTION = re.compile(
-    r"(?i)(?:not (?:supported|allowed)|cannot|can't|unsupported).*\btransaction|transaction.*(?:stream|not supported)"
+_IN_TRANSACTION = re.compile(
+    r"\b(?:in|inside|within|with) (?:an? )?(?:multi-statement )?transactions?\b", re.IGNORECASE
 )
+_FORBIDDEN = re.compile(r"not (?:supported|allowed)|unsupported|cannot be|\bstream", re.IGNORECASE)
 _OTHER_LOCATION = re.compile(r"Dataset \S+ was not found in location (\S+)")
 
 
@@ -38,7 +39,7 @@ def about(action: BaseAction, text: str) -> str:
 
 def is_refused_in_transaction(error: JobError) -> bool:
     """Return whether the same statements may succeed outside a transaction."""
-    return not is_transient(error) and _NOT_IN_TRANSACTION.search(error.message) is not None
+    return bool(_IN_TRANSACTION.search(error.message) and _FORBIDDEN.search(error.message))
 
 
 def is_missing_dataset(error: JobError, target: Target) -> bool:
@@ -91,4 +92,13 @@ def describe_edit_after_write(progress: Progress) -> str:
         f"its query has been edited since these statements committed:{progress.describe()}\n"
         "Going on would keep the old query's rows, and starting again would repeat those statements. Either put the "
         "old query back and clear the task, or undo them by hand and start a new run."
+    )
+
+
+def describe_replaced_work_table(table: str, progress: Progress) -> str:
+    """Return the error for a half-done script whose rest would read what another run has put in its work table."""
+    return (
+        f"nothing was sent. {table} has changed since these statements committed:{progress.describe()}\n"
+        "Going on would read another run's rows from it, and starting again would repeat those statements. Undo by "
+        "hand those that must not run twice, and start a new run for this date."
     )

@@ -161,6 +161,16 @@ class Tables:
             if not error.not_found:
                 raise
 
+    def is_routine_or_model(self, target: Target) -> bool:
+        """Return whether the name is that of a function, a procedure or a model, which a declaration may also name."""
+        for collection in ("routines", "models"):
+            with suppress(ApiError):
+                self._api.call(
+                    "GET", path("projects", target.project, "datasets", target.dataset, collection, target.name), object
+                )
+                return True
+        return False
+
     def permissions(self, target: Target, wanted: Iterable[str]) -> set[str]:
         """Return those of these permissions that the account has on a table."""
         url, body = f"{_path(target)}:testIamPermissions", {"permissions": list(wanted)}

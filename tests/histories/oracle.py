@@ -191,6 +191,8 @@ class Oracle:
         refresh = attempt.refresh
         if refresh and refresh.named and not refresh.may_drop:
             loaded = refresh.loaded if refresh.state == "due" else {attempt.date} | attempt.coming & refresh.loaded
+            # A date whose own try was cut off is red, and loads when that is cleared.
+            loaded |= self._began & refresh.loaded
             near = {min(loaded) - 1, max(loaded) + 1, *(refresh.named if refresh.state == "due" else ())}
             if lost := self._dropped(attempt.date) & (self._ran | attempt.in_airflow) & near - loaded - attempt.coming:
                 raise Violation(f"A backfill dropped dates inside or next to its range: {sorted(lost)}")

@@ -65,3 +65,9 @@ def test_a_missing_source_is_a_problem_if_it_is_read(shop, doctor):
 def test_a_location_that_is_not_the_datasets_is_a_problem(proxy, doctor):
     proxy.location = "EU"
     assert doctor()["location"]["fix"] == "Set `location: EU` in airflow.yaml."
+
+
+def test_a_declared_function_is_no_missing_table(shop, doctor):
+    shop.execute("CREATE FUNCTION {ds}.twice(n INT64) AS (n * 2)")
+    shop.write(twice='config { type: "declaration" }', more='config { type: "view" }\nSELECT ${ref("twice")}(1) AS id')
+    assert doctor() == {}

@@ -14,11 +14,26 @@ LAYOUT = 'description: "Orders",\n  bigquery: { clusterBy: ["id"] }'
         (4, 'config { type: "table" }\npre_operations {\n  SELECT 1;\n  SELECT missing\n}\nSELECT 1 AS id'),
         (5, 'config { type: "table" }\nSELECT 1 AS id\npost_operations {\n  SELECT 1;\n  SELECT ERROR("no")\n}'),
         (5, "SELECT 1;\n---\n-- Second\nSELECT 2,\n  missing"),
+        (
+            7,
+            "CREATE TABLE {ds}.x (id INT64)\n---\nSELECT 1 FROM {ds}.x\n---\nDROP TABLE {ds}.x\n---\nSELECT 1 FROM {ds}.x",
+        ),
         (3, 'config { type: "assertion" }\nSELECT 1 AS id\nFROM UNNEST([1]) WHERE missing'),
         (3, 'config { type: "table" }\nSELECT 1 AS id,\n  ${["miss", "ing"].join("")} AS note'),
         (3, 'config { type: "table" }\n-- Why\nSELECT ERROR("no") AS id'),
     ],
-    ids=["name", "syntax", "table", "before", "after", "part", "assertion", "JavaScript", "no position"],
+    ids=[
+        "name",
+        "syntax",
+        "table",
+        "before",
+        "after",
+        "part",
+        "repeated part",
+        "assertion",
+        "JavaScript",
+        "no position",
+    ],
 )
 @pytest.mark.parametrize("saved", [str, lambda text: "\ufeff" + text.replace("\n", "\r\n")], ids=["clean", "Windows"])
 def test_an_error_is_shown_at_the_line_of_the_file(shop, line, source, saved):

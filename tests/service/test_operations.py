@@ -18,9 +18,20 @@ def operate(shop):
         [f"CREATE TEMP TABLE batch AS SELECT {n} AS id; {ADD} SELECT * FROM batch" for n in (1, 2)],
         [f"{ADD} VALUES (1); IF TRUE THEN RETURN; END IF; {ADD} VALUES (9)", f"{ADD} VALUES (2)"],
         [f"DECLARE id INT64; {ADD} VALUES (1); RETURN", f"{ADD} (id) SELECT id + 1 FROM {{ds}}.t"],
+        [
+            f"DECLARE day DATE; {ADD} VALUES (1); RETURN",
+            f"{ADD} SELECT EXTRACT(DAY FROM day) FROM UNNEST([DATE '2026-01-02']) AS day",
+        ],
         [f"SET @@time_zone = 'Asia/Tokyo'; {ADD} VALUES (1)", f"{ADD} SELECT IF(@@time_zone = 'UTC', 2, 9)"],
     ],
-    ids=["variables", "temporary tables", "return", "a column named as a variable", "system variables"],
+    ids=[
+        "variables",
+        "temporary tables",
+        "return",
+        "a column named as a variable",
+        "the same after FROM",
+        "system variables",
+    ],
 )
 def test_what_a_part_defines_ends_with_it(shop, operate, parts):
     operate(*parts)
@@ -75,3 +86,16 @@ def test_a_part_that_keeps_failing_is_not_sent_for_ever(shop, operate, proxy):
     proxy.fail_statement("INSERT", reason="backendError", times=100)
     shop.fail()
     assert len(proxy.jobs("INSERT")) == 3
+
+
+def test_an_edit_does_not_pass_over_the_check_that_failed(shop, operate):
+    operate(f"{ADD} VALUES (1)", "SELECT 1", "ASSERT FALSE", f"{ADD} VALUES (2)")
+    shop.fail("--run-id", shop.dataset)
+    operate(f"{ADD} VALUES (1)", "ASSERT FALSE", f"{ADD} VALUES (2)")
+    shop.fail("--run-id", shop.dataset)
+    assert shop.ids() == [1]
+
+
+def test_a_statement_after_a_return_is_not_said_to_have_committed(shop, operate):
+    operate(f"IF TRUE THEN RETURN; END IF; {ADD} VALUES (1)", "ASSERT FALSE")
+    assert "VALUES (1) (unless a RETURN came first)" in shop.fail()

@@ -114,3 +114,53 @@ def test_a_table_that_the_pinned_core_protects_is_protected(shop, core, kept, pi
     shop.run()
     shop.run("--full-refresh")
     assert [name for name in ("script", "file", "open") if shop.ids(name) == [1, 1]] == kept.split()
+
+
+DAYS_WORK = (
+    "CREATE OR REPLACE TABLE {ds}.work AS SELECT EXTRACT(DAY FROM DATE '${dataform.projectConfig.vars.day}') AS id"
+)
+
+
+@pytest.mark.parametrize(
+    ("source", "goes_on"),
+    [
+        (f"{EXTEND}pre_operations {{ {DAYS_WORK} }}\nSELECT * FROM {{ds}}.work", True),
+        (f"{DAYS_WORK}\n---\nINSERT INTO {{ds}}.t SELECT * FROM {{ds}}.work", True),
+        (f"{EXTEND}pre_operations {{ INSERT {{ds}}.log VALUES (1); {DAYS_WORK} }}\nSELECT * FROM {{ds}}.work", False),
+        (f"INSERT {{ds}}.log VALUES (1);\n{DAYS_WORK}\n---\nINSERT INTO {{ds}}.t SELECT * FROM {{ds}}.work", False),
+    ],
+    ids=["table", "operation", "table with a log", "operation with a log"],
+)
+def test_going_on_never_reads_another_runs_work_table(shop, proxy, source, goes_on):
+    shop.execute("CREATE TABLE {ds}.t (id INT64); CREATE TABLE {ds}.log (id INT64)")
+    shop.write(
+        {"airflow.yaml": 'vars: {day: "{{ ds }}"}\n' + ("reloads: {t: append}" if EXTEND in source else "")}, t=source
+    )
+    proxy.refuse("jobs.insert", 403, match="INSERT INTO")
+    shop.fail("--date", "2026-01-02", "--run-id", shop.dataset)
+    shop.run("--date", "2026-01-03")
+    assert shop.call("run", "--run-id", shop.dataset) == (not goes_on), shop.output
+    assert shop.ids() == ([2, 3] if goes_on else [3])
+    assert goes_on or "work has changed since" in shop.output
+
+
+def test_a_probe_does_not_make_a_table_ahead_of_the_delete_that_it_depends_on(shop):
+    shop.execute("CREATE TABLE {ds}.source AS SELECT 1 AS id; CREATE TABLE {ds}.t AS SELECT 1 AS id")
+    shop.write(
+        t=EXTEND
+        + """pre_operations { DECLARE n DEFAULT (SELECT MAX(id) FROM {ds}.source); DELETE ${self()} WHERE id = n;
+          CREATE TABLE IF NOT EXISTS {ds}.work AS SELECT * FROM {ds}.source WHERE id NOT IN (SELECT id FROM ${self()}) }
+        SELECT * FROM {ds}.work WHERE id <= n"""
+    )
+    assert "Use a temporary table" in shop.fail()
+    assert shop.ids() == [1]
+
+
+def test_the_stub_of_a_protected_table_gives_way_to_its_columns_and_layout(shop):
+    shop.write(
+        t='config { type: "incremental", protected: true, bigquery: { partitionBy: "day" } }\n'
+        "pre_operations { CREATE TABLE IF NOT EXISTS ${self()} (id INT64) }\n"
+        "SELECT id, DATE '2026-01-01' AS day FROM UNNEST([1, 2]) AS id WHERE id NOT IN (SELECT id FROM ${self()})"
+    )
+    shop.run("--full-refresh", times=2)
+    assert (shop.ids(), shop.table().time_partitioning.field) == ([1, 2], "day")

@@ -110,3 +110,12 @@ def test_a_materialized_view_with_column_descriptions_is_built(shop):
     shop.write(t='config { type: "view", materialized: true, columns: { id: "The key" } }\nSELECT id FROM {ds}.source')
     assert "cannot change a materialized view's schema" in shop.run(times=2)
     assert shop.ids() == [1]
+
+
+def test_a_policy_of_the_same_name_on_another_table_is_not_this_ones(shop):
+    shop.execute("CREATE TABLE {ds}.copy (id INT64)")
+    shop.write(t=table(after=EVERYONE.replace("CREATE", "CREATE OR REPLACE").replace(".t ", ".copy ")))
+    shop.run()
+    shop.execute(EVERYONE)
+    shop.run()
+    assert list(shop.policies()) == ["everyone"]

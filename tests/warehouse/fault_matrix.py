@@ -40,6 +40,15 @@ WRITES = {
         _table(f"{_DELETE}\n{_NEXT}", 'incrementalStrategy: "INSERT_OVERWRITE"'), "MERGE", [3, 4]
     ),
     "schema change": Write(_table(_TEN + ", 1 AS more", 'onSchemaChange: "EXTEND"'), "INSERT INTO `", [1, 2, 3, 10]),
+    "work table": Write(
+        _table(
+            f"pre_operations {{ CREATE TABLE {{ds}}.work AS {_TEN} }}\nSELECT * FROM {{ds}}.work\n"
+            "post_operations { DROP TABLE {ds}.work }",
+            'onSchemaChange: "EXTEND"',
+        ),
+        "INSERT INTO `",
+        [1, 2, 3, 10],
+    ),
     "first build": Write(_table(_TEN), "CREATE TABLE", [10], exists=False),
     "rebuild": Write(_table(_NEXT), "CREATE OR REPLACE", [4], refresh=True),
     "repartition": Write(_table(_NEXT, partition="DATE_TRUNC(day, MONTH)"), "CREATE TABLE", [4], refresh=True),
@@ -65,13 +74,13 @@ def _kill(when):
 
 def _kill_while_running(project, write):
     """The retry finds the job running, and it ends while the retry waits."""
-    project.die("after")
+    project.die("after", write.statement)
     project.proxy.hold_job(write.statement, polls=1)
 
 
 def _cancel(cancel_loses_race):
     def arrange(project, write):
-        project.die("cancelling")
+        project.die("cancelling", write.statement)
         project.proxy.hold_job(write.statement, cancel_loses_race=cancel_loses_race)
 
     return arrange

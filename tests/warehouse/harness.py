@@ -101,9 +101,9 @@ class Project:
     def clear(self, identity):
         self._clears[identity] += 1
 
-    def die(self, when):
+    def die(self, when, at=""):
         """Kill the next try "before" it sends its job, or "after", or after and "cancelling" it as Airflow does."""
-        self._dies = when
+        self._dies, self._dies_at = when, at
 
     def calm(self):
         self._dies = None
@@ -132,7 +132,7 @@ class Project:
         sends_job = method == "POST" and "sqlx_cause" in (arguments["json"] or {}).get("configuration", {}).get(
             "labels", {}
         )
-        if not (sends_job and self._dies):
+        if not (sends_job and self._dies and self._dies_at in arguments["json"]["configuration"]["query"]["query"]):
             return send(method, path, **arguments)
         when, self._dies = self._dies, None
         if when != "before":
