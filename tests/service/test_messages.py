@@ -16,7 +16,8 @@ LAYOUT = 'description: "Orders",\n  bigquery: { clusterBy: ["id"] }'
         (5, "SELECT 1;\n---\n-- Second\nSELECT 2,\n  missing"),
         (
             7,
-            "CREATE TABLE {ds}.x (id INT64)\n---\nSELECT 1 FROM {ds}.x\n---\nDROP TABLE {ds}.x\n---\nSELECT 1 FROM {ds}.x",
+            "CREATE TABLE {ds}.x (id INT64)\n---\n"
+            "SELECT 1 FROM {ds}.x\n---\nDROP TABLE {ds}.x\n---\nSELECT 1 FROM {ds}.x",
         ),
         (3, 'config { type: "assertion" }\nSELECT 1 AS id\nFROM UNNEST([1]) WHERE missing'),
         (3, 'config { type: "table" }\nSELECT 1 AS id,\n  ${["miss", "ing"].join("")} AS note'),
