@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 FILE_NAME = "airflow.yaml"
 
-_JINJA = re.compile(r"\{[{%]")
+_PLACEHOLDER = re.compile(r"\{[{%]|\$[A-Z_]{2}")
 _SHELL_VARIABLE = re.compile(r"\$\{\w[^}]*\}|^\$[A-Z_]+$")
 # Prose and regular expressions, in which such marks may be meant as they are.
 _FREE_TEXT = ("description", "doc_md", "pattern")
@@ -209,14 +209,14 @@ def _unexpanded(value: object, keys: tuple[str, ...] = (), line: int = 0) -> Ite
     """Yield an error for each template or shell variable that would be taken as plain text."""
     if isinstance(value, dict):
         for key, item in value.items():
-            if key not in _FREE_TEXT:
+            if key not in _FREE_TEXT or keys[-1:] in (("vars",), ("job_labels",)):
                 yield from _unexpanded(item, (*keys, key), getattr(value, "lines", {}).get(key, line))
     elif isinstance(value, list | tuple):
         for item in value:
             yield from _unexpanded(item, keys, line)
     elif isinstance(value, str):
         rendered = any(key in _RENDERED for key in keys)
-        if _SHELL_VARIABLE.search(value) or (not rendered and _JINJA.search(value)):
+        if _SHELL_VARIABLE.search(value) or (not rendered and _PLACEHOLDER.search(value)):
             cause = "environment variables are not expanded" if rendered else "this key is not rendered"
             message = f"{keys[-1]}: {cause}, so {value!r} would be used as it is. Set it under `environments`."
             yield Diagnostic(file=FILE_NAME, line=line, message=message)

@@ -53,6 +53,10 @@ def test_arguments_are_templates_and_a_failing_notifier_stops_no_other(airflow, 
         ("{class: airflow.providers.smtp.notifications.smtp.Path}", "not a notifier"),
         ("{class: airflow.providers.absent.notifications.chat.ChatNotifier}", "Install its provider"),
         (f"{{class: {SMTP_NOTIFIER}}}", "'to'"),
+        (f"{{class: {SMTP_NOTIFIER}, args: {{to: null}}}}", "to is empty"),
+        (f"{{class: {SMTP_NOTIFIER}, args: {{to: a, subjct: b}}}}", "subjct"),
+        (f"{{class: {SMTP_NOTIFIER}, args: {{to: a, subject: '{{{{ sqlx.action }}'}}}}", "not a valid template"),
+        (f"{{class: {SMTP_NOTIFIER}, args: {{to: a, subject: '{{{{ sqlx.acton }}}}'}}}}", "no sqlx.acton"),
     ],
 )
 def test_only_a_notifier_that_can_be_made_is_accepted(folder, notifier, message):

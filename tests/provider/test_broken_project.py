@@ -13,6 +13,7 @@ from tests.provider.dags_folder import serialized
 from tests.support.airflow_home import IS_AIRFLOW_2
 from tests.support.mail import alerts
 from tests.support.manual import examples
+from tests.support.projects import write_project
 
 GOOD = {"a.sqlx": 'config { type: "table" } select 1 as id'}
 BROKEN = dict.fromkeys(("a.sqlx", "b.sqlx"), 'select * from ${ref("gone")}')
@@ -109,3 +110,27 @@ def test_a_private_name_that_airflow_lacks_fails_the_task_and_says_so(airflow, m
     airflow.project(GOOD | {"b.sqlx": "select 1"})
     assert airflow.run({"actions": ["a"]}).with_state("failed") == {"plan"}
     assert "does not work with Airflow" in "".join(capfd.readouterr())
+
+
+def test_a_schedule_that_is_lost_with_its_environment_falls_back_to_daily(folder, monkeypatch):
+    monkeypatch.setenv("AIRFLOW__SQLX__ENV", "prod")
+    settings = "schedule: null\nenvironments:\n  prod: {schedule: '@hourly', datset_suffix: x}"
+    folder.project({"t.sqlx": "select 1", "airflow.yaml": settings})
+    assert folder.parse().dags["ds__errors"].timetable.can_be_scheduled
+
+
+@pytest.mark.parametrize("setting", ["vars: {pattern: '${ENV}'}", "default_dataset: sales_$ENV"])
+def test_a_shell_variable_is_refused_wherever_it_would_be_taken_as_text(folder, setting):
+    folder.project({"t.sqlx": "select 1", "airflow.yaml": setting})
+    assert "would be used as it is" in folder.parse().dags["ds__errors"].doc_md
+
+
+def test_a_copy_that_is_named_as_one_of_the_dags_leaves_it_to_the_original(tmp_path, monkeypatch):
+    from airflow_sqlx import load_dags
+
+    for name in ("shop", "shop_load"):
+        files = {"definitions/t.sqlx": "select 1", "airflow.yaml": "dags: [{dag_id: shop_load}, {dag_id: reports}]"}
+        write_project(tmp_path / name, files)
+    monkeypatch.setenv("_AIRFLOW_PARSING_CONTEXT_DAG_ID", "shop_load")
+    monkeypatch.setenv("_AIRFLOW_PARSING_CONTEXT_TASK_ID", "plan")
+    assert load_dags(tmp_path)["shop_load"].get_task("plan").project.directory == tmp_path / "shop"

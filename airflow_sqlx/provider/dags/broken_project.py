@@ -93,7 +93,7 @@ def errors_dag(dag_id: str, errors: str, entry: DagEntry) -> DAG:
 
 def with_unknown_schedule(entry: DagEntry) -> DagEntry:
     """Return the valid keys of a broken `airflow.yaml`, with a schedule in case that was among the others."""
-    return entry if "schedule" in entry.lines else entry.with_options({"schedule": _FALLBACK_SCHEDULE})
+    return entry if entry.options.schedule else entry.with_options({"schedule": _FALLBACK_SCHEDULE})
 
 
 def _errors_dag(dag_id: str, errors: str, entry: DagEntry, arguments: dict[str, Any]) -> DAG:

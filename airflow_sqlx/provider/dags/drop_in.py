@@ -1,7 +1,7 @@
 """Makes the DAGs of a project that has no Python file of its own, for the loader and the importer alike."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import partial
 from pathlib import Path
 
@@ -71,7 +71,7 @@ def dags_asked_for(directories: Iterable[Path], root: Path) -> list[DroppedIn]:
     claims, env = defaultdict(list), provider_settings().env
     for asked in (asked for directory in directories for asked in _asked_in(directory, root, env)):
         claims[asked.dag_id].append(asked)
-    settled = [asked for rivals in claims.values() for asked in _resolve_duplicates(rivals, root)]
+    settled = [asked for rivals in claims.values() for asked in _resolve_duplicates(rivals, root, claims)]
     context = get_parsing_context()
     if context.task_id is None:
         return settled
@@ -87,7 +87,7 @@ def _asked_in(directory: Path, root: Path, env: str) -> list[DroppedIn]:
     return [DroppedIn(entry.options.dag_id or default_id, directory, entry, error) for entry in entries]
 
 
-def _resolve_duplicates(rivals: list[DroppedIn], root: Path) -> list[DroppedIn]:
+def _resolve_duplicates(rivals: list[DroppedIn], root: Path, taken: Container[str]) -> list[DroppedIn]:
     """Leave a disputed id with the original project, and give each copy an error."""
     if len(rivals) == 1:
         return rivals
@@ -98,7 +98,11 @@ def _resolve_duplicates(rivals: list[DroppedIn], root: Path) -> list[DroppedIn]:
     if len(by_name) < len(rivals) or original is None:
         return [DroppedIn(dag_id, rivals[0].directory, rivals[0].entry, error)]
     # The original goes on running, so no run is missed, and a copy needs neither a schedule nor alerts.
-    copies = [DroppedIn(name, by_name[name].directory, DagEntry(), error) for name in by_name if name != original]
+    copies = [
+        DroppedIn(f"{name}.copy" if name in taken else name, by_name[name].directory, DagEntry(), error)
+        for name in by_name
+        if name != original
+    ]
     return [by_name[original], *copies]
 
 

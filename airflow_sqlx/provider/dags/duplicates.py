@@ -3,7 +3,6 @@
 Only names and contents count, since the DAG processor and every worker must come to the same answer.
 """
 
-from collections.abc import Callable
 from pathlib import Path
 
 _COMPARED = ("definitions/**/*", "includes/**/*", "*.yaml", "*.json")
@@ -11,15 +10,11 @@ _COMPARED = ("definitions/**/*", "includes/**/*", "*.yaml", "*.json")
 
 def original_among(folders: dict[str, Path], dag_id: str) -> str | None:
     """Return the name of the folder that keeps the id, or None where a wrong guess could run a copy's SQL."""
-    tests: list[Callable[[str], bool]] = [
-        lambda name: name == dag_id,
-        # As with `shop_copy`, `Copy of shop` and `old/shop`.
-        lambda name: all(name in other for other in folders),
-        lambda name: name.rpartition(".")[2] in dag_id,
-    ]
-    for test in tests:
-        if len(found := list(filter(test, folders))) == 1:
-            return found[0]
+    named = {name for name in folders if name == dag_id}
+    # As with `shop_copy`, `Copy of shop` and `old/shop`.
+    shortest = {name for name in folders if all(name in other for other in folders)}
+    if len(found := (named | shortest) or {name for name in folders if name.rpartition(".")[2] in dag_id}) == 1:
+        return found.pop()
     first, *others = map(_contents, folders.values())
     return min(folders) if all(other == first for other in others) else None
 

@@ -1,19 +1,21 @@
 """Sends the alerts of `on_failure` and `on_warning` through Airflow's own notifiers."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from html import escape
 from importlib import import_module
-from inspect import signature
+from inspect import Parameter, signature
 from typing import Any
 
 from airflow_sqlx.config.airflow_yaml import DagEntry
 from airflow_sqlx.config.dag_options import Notifier
+from airflow_sqlx.errors import did_you_mean
 from airflow_sqlx.provider.compat.sdk import Context, redact
 
 log = logging.getLogger(__name__)
 
 _MAX_CAUSE_LENGTH = 2000
+_FACTS = ("action", "cause", "log_url", "title", "message")
 # What a notifier says where its arguments leave that open, by the names that Airflow's notifiers have for it.
 _DEFAULT_TEXTS = {
     "subject": "{{ sqlx.title }}",
@@ -28,11 +30,39 @@ def check_notifiers(entry: DagEntry) -> None:
     for key in ("on_failure", "on_warning"):
         for notifier in getattr(entry.options, key):
             try:
-                _make(notifier)
+                _check_arguments(type(_make(notifier)), notifier.args)
             except ImportError as error:
                 raise entry.error(key, f"{notifier.path} cannot be imported: {error}. Install its provider.") from None
             except (TypeError, ValueError, OSError) as error:
                 raise entry.error(key, f"{notifier.path}: {error}") from None
+
+
+def _check_arguments(kind: type, arguments: dict[str, Any]) -> None:
+    """Raise ValueError for what a notifier accepts when it is made, and then fails on or passes over."""
+    from jinja2 import Environment, TemplateSyntaxError, nodes
+
+    accepted = {name: each for base in reversed(kind.__mro__[:-1]) for name, each in signature(base).parameters.items()}
+    for name, value in arguments.items():
+        if name not in accepted:
+            raise ValueError(f"it has no argument {name!r}.{did_you_mean(name, accepted)}")
+        if value in (None, "", []) and accepted[name].default is Parameter.empty:
+            raise ValueError(f"{name} is empty.")
+        for text in _texts(value):
+            try:
+                uses = Environment().parse(text).find_all(nodes.Getattr)
+            except TemplateSyntaxError as error:
+                raise ValueError(f"{name} is not a valid template: {error}") from None
+            for use in uses:
+                if isinstance(use.node, nodes.Name) and use.node.name == "sqlx" and use.attr not in _FACTS:
+                    raise ValueError(f"{name}: there is no sqlx.{use.attr}.{did_you_mean(use.attr, _FACTS)}")
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
 
 
 def alert_on_failure(context: Context) -> None:
