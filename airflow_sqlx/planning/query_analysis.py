@@ -4,6 +4,9 @@ This imports sqlglot, so only a write that compares pays for it. SQL that it can
 that errs on the safe side: its rows look changed, which stops the task.
 """
 
+# `exp.Expr` is new in sqlglot 30.
+from __future__ import annotations
+
 import re
 from collections.abc import Iterable, Iterator
 

@@ -4,6 +4,9 @@ Every version of a date's rows has that date in these columns. Any other date co
 customer signed up, may match by chance. SQL that is not understood ties nothing, and then every date column counts.
 """
 
+# `exp.Expr` is new in sqlglot 30.
+from __future__ import annotations
+
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
