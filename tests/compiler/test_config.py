@@ -27,7 +27,7 @@ from tests.compiler.graphs import by_name, needs, table, texts, warnings
         ("view", "protected: true", "protected cannot be used with the type view."),
         ("operations", "assertions: {nonNull: ['a']}", "nonNull cannot be used with the type operations."),
         ("table", "dependencies: [[[]]]", "dependencies must be a name, or an object with a name"),
-        ("table", "tags: [1]", "tags must be a list of strings, not [1]."),
+        ("table", "tags: [1]", "tags must be a list of strings, but item 1 is 1."),
         ("table", "partitionExpirationDays: 1.5", "partitionExpirationDays must be a whole number"),
         ("incremental", "onSchemaChange: 'grow'", "must be one of IGNORE, FAIL, EXTEND, SYNCHRONIZE"),
         ("incremental", "incrementalStrategy: 'insert_overwrite'", "needs partitionBy"),
