@@ -19,6 +19,7 @@ from airflow_sqlx.provider.compat.task_view import TaskView
 from airflow_sqlx.provider.dags.airflow_settings import provider_settings
 from airflow_sqlx.provider.dags.arguments import dag_arguments
 from airflow_sqlx.provider.dags.manifest import ERRORS_TAG
+from airflow_sqlx.provider.operators.alerts import remember_cause
 from airflow_sqlx.provider.operators.base import SqlxOperator
 
 ERRORS_SUFFIX = "__errors"
@@ -40,6 +41,7 @@ class SqlxWaitOperator(SqlxOperator):
     def execute(self, context: Context) -> None:
         now = datetime.now(UTC)
         if now - (TaskView.of(context).first_reschedule_date() or now) >= _MAX_WAIT:
+            remember_cause(context, self.errors)
             raise AirflowFailException(self.errors)
         self.log.warning("Waiting up to %s for the project to be fixed:\n%s", _MAX_WAIT, self.errors)
         raise AirflowRescheduleException(now + timedelta(seconds=provider_settings().wait_interval))
@@ -66,7 +68,9 @@ class SqlxErrorsOperator(SqlxOperator):
                 raise AirflowSkipException(f"{dag_id} has a run for this date.")
         for line in self.errors.splitlines():
             self.log.error("%s", line)
-        raise AirflowFailException(f"{dag_id} has not run, because its project cannot be loaded:\n{self.errors}")
+        cause = f"{dag_id} has not run, because its project cannot be loaded:\n{self.errors}"
+        remember_cause(context, cause)
+        raise AirflowFailException(cause)
 
 
 def waiting_dag(dag_id: str, task_id: str, errors: str, entry: DagEntry) -> DAG:

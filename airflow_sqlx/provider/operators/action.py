@@ -113,7 +113,7 @@ class SqlxActionOperator(SqlxOperator):
         plan_task = plan_of(self.dag, self._plan_task_id)
         project_run = ProjectRun(plan_task, context)
         project_run.skip_if_plan_was()
-        with failing_the_task():
+        with failing_the_task(context):
             try:
                 plan, planned = project_run.resume()
                 self.report = self._carry_out(project_run, plan, planned)

@@ -65,10 +65,20 @@ def _texts(value: object) -> Iterator[str]:
             yield from _texts(item)
 
 
+def remember_cause(context: Context, cause: object) -> None:
+    """Leave the cause of a failure for its callback. Airflow 3.2 gives none for a task that forgoes its retries."""
+    task: Any = context["task"]
+    task.failure_cause = str(cause)
+
+
 def alert_on_failure(context: Context) -> None:
     """The failure callback of our tasks. Airflow calls it after the last try, also where the worker has died."""
     task: Any = context["task"]
-    cause = context.get("exception") or "The task was stopped, or its worker was lost."
+    cause = (
+        context.get("exception")
+        or getattr(task, "failure_cause", "")
+        or "The task was stopped, or its worker was lost."
+    )
     send_alerts(task.on_failure, context, "failed", str(cause))
 
 

@@ -52,7 +52,7 @@ class SqlxPlanOperator(SqlxOperator):
         # What only a running task needs is not imported when a DAG is parsed.
         from airflow_sqlx.provider.operators.project_run import ProjectRun
 
-        with failing_the_task():
+        with failing_the_task(context):
             ProjectRun(self, context).start()
 
 
@@ -70,7 +70,7 @@ class SqlxFinishOperator(SqlxOperator):
     def execute(self, context: Context) -> None:
         from airflow_sqlx.provider.operators.project_run import ProjectRun
 
-        with failing_the_task():
+        with failing_the_task(context):
             ProjectRun(plan_of(self.dag, self._plan_task_id), context).finish()
 
 
