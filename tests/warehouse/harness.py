@@ -1,5 +1,6 @@
 """Runs the actions of a small SQLX project as Airflow would, through the strict proxy."""
 
+import re
 import time
 import uuid
 from collections import Counter
@@ -132,7 +133,9 @@ class Project:
         sends_job = method == "POST" and "sqlx_cause" in (arguments["json"] or {}).get("configuration", {}).get(
             "labels", {}
         )
-        if not (sends_job and self._dies and self._dies_at in arguments["json"]["configuration"]["query"]["query"]):
+        if not (
+            sends_job and self._dies and re.search(self._dies_at, arguments["json"]["configuration"]["query"]["query"])
+        ):
             return send(method, path, **arguments)
         when, self._dies = self._dies, None
         if when != "before":
