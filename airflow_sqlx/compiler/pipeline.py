@@ -21,6 +21,7 @@ from airflow_sqlx.graph.model import Action, Diagnostic, Graph, Place
 CONSOLE_LOGGER = "airflow_sqlx.console"
 # Time for the engine to stop by itself, which gives the line too.
 _GRACE_SECONDS = 0.3
+_LEAST_WAIT_SECONDS = 1.5
 
 
 def compile_files(files: ProjectFiles, overrides: Overrides, clock_milliseconds: int) -> Graph:
@@ -36,7 +37,7 @@ def compile_files(files: ProjectFiles, overrides: Overrides, clock_milliseconds:
     # The engine's own limit is in CPU time, which is slow to pass on a busy machine. It ends an abandoned thread.
     thread = threading.Thread(target=work, daemon=True)
     thread.start()
-    thread.join(min(files.limits.timeout_seconds + _GRACE_SECONDS, threading.TIMEOUT_MAX))
+    thread.join(min(max(files.limits.timeout_seconds + _GRACE_SECONDS, _LEAST_WAIT_SECONDS), threading.TIMEOUT_MAX))
     if not outcome:
         raise CompileError([Diagnostic(file=files.being_run or "definitions", message=timeout_message(files.limits))])
     if isinstance(outcome[0], BaseException):
