@@ -55,14 +55,9 @@ def _commands(job: Job) -> Iterator[Command]:
     return (command for statement in job for command in statement.commands)
 
 
-def _definitions(job: Job) -> Iterator[str]:
-    for command in _commands(job):
-        if command.effect is Effect.LOCAL and (command.starts("DECLARE") or command.starts("CREATE")):
-            yield from command.defines
-
-
 def _defined(job: Job) -> set[str]:
-    return set(_definitions(job))
+    local = (command for command in _commands(job) if command.effect is Effect.LOCAL)
+    return {name for each in local if each.starts("DECLARE") or each.starts("CREATE") for name in each.defines}
 
 
 def _bare_names(job: Job) -> set[str]:

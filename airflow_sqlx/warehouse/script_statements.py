@@ -78,9 +78,10 @@ def _never_began(error: JobError, children: list[Job]) -> bool:
 
 
 def _shows_end(job: Job, children: list[Job]) -> bool:
+    if job.error is None or job.error.line or _never_began(job.error, children):
+        return True
     statements = disassemble(job.sql)
-    is_script = len(statements) > 1 or any(statement.compound for statement in statements)
-    if job.error is None or job.error.line or not is_script or _never_began(job.error, children):
+    if len(statements) <= 1 and not any(statement.compound for statement in statements):
         return True
     last = max(children, key=lambda child: (child.line, child.error is not None), default=None)
     return last is not None and last.error is not None

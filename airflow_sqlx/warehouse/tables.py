@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -206,7 +207,7 @@ class TargetTable:
         self._uses_dataset = self._has_table or _names_dataset(action)
         self.look_up()
         # A job must run where its tables are, whatever the settings say. With no location, BigQuery finds one.
-        near = [*([self._target] if self._has_table else []), *inputs]
+        near = chain([self._target] if self._has_table else [], inputs)
         self.location = (self.state and self.state.location) or tables.location_of(near) or location
 
     def look_up(self) -> None:
