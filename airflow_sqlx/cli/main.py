@@ -17,6 +17,7 @@ _COMMANDS = {
     "ls": "List the actions that a selection includes",
     "plan": "Show how each action would be written, without writing",
     "run": "Run a project",
+    "restore": "Put back a table's rows from before its last rebuild",
     "test": "Run a project's unit tests",
     "doctor": "Check credentials, location, sources and permissions, without writing",
     "warehouse": "Serve the local warehouse on 127.0.0.1",

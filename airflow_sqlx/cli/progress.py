@@ -92,6 +92,8 @@ def summary(results: Collection[Result], seconds: float) -> str:
         *_written_lines(tables_written(results)),
         f"{tally} in {seconds:.1f} s; {decimal(bytes_billed(results))} billed.",
     ]
+    commands = dict.fromkeys(result.report.restore for result in results if result.report and result.report.restore)
+    lines += [f"To undo the rebuild: {command}" for command in commands]
     if failed := [result.id for result in results if result.status == "failed"]:
         lines.append(f"Failed: {', '.join(failed)}")
     return "\n".join(lines)

@@ -112,6 +112,7 @@ def load_project(args: Namespace) -> tuple[Project, CompiledProject]:
     """Open and compile the project for `--date`, and print its warnings."""
     project = open_project(args)
     compiled = compile_for(project, args, args.date)
+    compiled.check_options()
     show_warnings(compiled, args)
     return project, compiled
 

@@ -70,9 +70,14 @@ def plan_for(
     compiled.check_options()
     variables = compiled.graph.settings.vars
     date = run_date(project.options, variables, given, moment, schedule_of(project), on_schedule=False)
-    return PlannedRun(
-        project, compiled, RunFacts(date=date, clock=moment, given=tuple(given), backfill=backfill), run_id
-    )
+    facts = RunFacts(date=date, clock=moment, given=tuple(given), backfill=backfill)
+    return PlannedRun(project, compiled, facts, run_id, _warehouse_flags(args))
+
+
+def _warehouse_flags(args: Namespace) -> list[str]:
+    valued = {"--data-dir": args.data_dir, "--credentials": args.credentials, "--env": args.env}
+    words = (word for flag, value in valued.items() if value for word in (flag, str(value)))
+    return [*(["--local"] if args.local else []), *words]
 
 
 def new_run_id(moment: datetime) -> str:

@@ -44,3 +44,9 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
 def counted(number: int, noun: str) -> str:
     """Return a count with its noun, such as "1 row" or "1,200 rows"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def confirmed(question: str) -> bool:
+    """Ask on standard error, and return whether the answer is yes."""
+    print(f"{printable(question, sys.stderr.encoding)} [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")

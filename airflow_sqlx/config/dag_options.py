@@ -55,6 +55,19 @@ class ReplaceBy(Section, frozen=True, kw_only=True):
         return (self.replace_by,) if isinstance(self.replace_by, str) else self.replace_by
 
 
+class Source(Section, frozen=True, kw_only=True):
+    """How fresh a declaration must be before what reads it runs."""
+
+    fresh_within: Duration
+    # The column with each row's time. Without one, the table's metadata says when it last changed.
+    loaded_at: Annotated[str, Meta(min_length=1)] | None = None
+    wait: Duration = timedelta(hours=1)
+
+    def __post_init__(self) -> None:
+        if self.fresh_within <= timedelta(0) or self.wait < timedelta(0):
+            raise ValueError("`fresh_within` must be above 0, and `wait` 0 or more")
+
+
 class Notifier(Section, frozen=True, kw_only=True):
     """One of Airflow's notifiers, and its arguments."""
 
@@ -92,6 +105,8 @@ class TaskRule(TaskArguments, frozen=True, kw_only=True):
 
     actions: tuple[str, ...] = ()
     tags: tuple[str, ...] = ()
+    # For the assertions among them, and for those that check only tables among them.
+    assertions: AssertionPolicy | None = None
 
 
 class ProjectOptions(SettingOverrides, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -115,6 +130,8 @@ class ProjectOptions(SettingOverrides, frozen=True, kw_only=True, forbid_unknown
     allow_overlapping_runs: bool = False
     transactions: bool = True
     reloads: dict[str, Literal["append"] | ReplaceBy] = {}
+    keep_before_rebuild: Duration = timedelta(days=7)
+    sources: dict[str, Source] = {}
     on_failure: tuple[Notifier, ...] = ()
     on_warning: tuple[Notifier, ...] = ()
 

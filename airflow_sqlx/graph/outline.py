@@ -5,7 +5,7 @@ An outline is small enough to be stored in a serialized DAG, for components that
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from graphlib import TopologicalSorter
 from hashlib import sha256
 from typing import Literal, TypeVar
@@ -15,9 +15,10 @@ from msgspec.structs import replace
 
 from airflow_sqlx.graph.model import Action, Assertion, Declaration, Graph, Operation, Table, Target
 
-Kind = Literal["table", "view", "materialized view", "incremental", "operation", "assertion", "unsupported"]
-# A failed assertion fails the run; also blocks dependents; is only logged; or assertions do not run.
-AssertionPolicy = Literal["fail", "block", "warn", "skip"]
+Kind = Literal["table", "view", "materialized view", "incremental", "operation", "assertion", "source", "unsupported"]
+# A failed assertion fails the run; also blocks dependents; also keeps the rows out; is only logged; or does not run.
+AssertionPolicy = Literal["fail", "block", "gate", "warn", "skip"]
+BLOCKING: tuple[AssertionPolicy, ...] = ("block", "gate")
 
 # Airflow allows 250 characters, which leaves room for a task group's prefix.
 _MAX_ID_LENGTH = 180
@@ -37,6 +38,10 @@ class Node(Struct, frozen=True, omit_defaults=True, gc=False):
     tags: tuple[str, ...] = ()
     protected: bool = False
     disabled: bool = False
+    # The declarations that it reads and that are no nodes, because nothing waits for them.
+    declarations: tuple[Target, ...] = ()
+    # Those of its dependencies that only its gate reads. They order a run, and do not widen a selection.
+    gate_inputs: tuple[str, ...] = ()
 
     @property
     def can_be_rebuilt(self) -> bool:
@@ -47,14 +52,25 @@ class Node(Struct, frozen=True, omit_defaults=True, gc=False):
 Outline = dict[str, Node]
 
 
-def actions_by_id(graph: Graph) -> dict[str, Action]:
-    """Return every action except the declarations, keyed by the id that is also its task's id."""
+def actions_by_id(graph: Graph, sources: Collection[Target] = ()) -> dict[str, Action]:
+    """Return the actions, and the declarations among `sources`, keyed by the id that is also the task's id."""
     actions = [action for action in graph.actions if not isinstance(action, Declaration)]
-    names = [f"{action.canonical_target.dataset}.{action.canonical_target.name}" for action in actions]
-    uses = Counter(names)
+    uses = Counter(map(_name_of, actions))
+    by_id = _by_id(actions, uses)
+    # Apart, so that waiting for a source never renames another task.
+    declarations = [each for each in graph.actions if isinstance(each, Declaration) and each.target in sources]
+    return by_id | _by_id(declarations, uses + Counter(map(_name_of, declarations))) if sources else by_id
+
+
+def _name_of(action: Action) -> str:
+    return f"{action.canonical_target.dataset}.{action.canonical_target.name}"
+
+
+def _by_id(actions: Iterable[Action], uses: Counter[str]) -> dict[str, Action]:
+    named = ((_name_of(action), action) for action in actions)
     return {
         name if uses[name] == 1 and _is_legal(name) else _legal_id(name, action.canonical_target): action
-        for name, action in zip(names, actions, strict=True)
+        for name, action in named
     }
 
 
@@ -74,6 +90,8 @@ def kind_of(action: Action) -> Kind:
         return "materialized view" if action.materialized else action.type
     if isinstance(action, Operation):
         return "operation"
+    if isinstance(action, Declaration):
+        return "source"
     return "assertion" if isinstance(action, Assertion) else "unsupported"
 
 
@@ -90,16 +108,24 @@ def outline_of(actions: dict[str, Action]) -> Outline:
             tags=action.tags,
             protected=isinstance(action, Table) and action.protected,
             disabled=action.disabled,
+            declarations=tuple([target for target in action.dependencies if target not in ids]),
         )
         for action_id, action in actions.items()
     }
 
 
-def with_assertion_policy(outline: Outline, assertions: AssertionPolicy) -> Outline:
-    """Return the outline without its assertions, or with them ahead of their tables' readers, as the policy says."""
-    if assertions == "skip":
-        return restrict(outline, {node_id for node_id, node in outline.items() if node.kind != "assertion"})
-    return _block_on_assertions(outline) if assertions == "block" else outline
+def with_assertion_policies(outline: Outline, policies: Mapping[str, AssertionPolicy]) -> Outline:
+    """Return the outline without the assertions that are skipped, and with blocking ones ahead of their readers."""
+    if "skip" in policies.values():
+        outline = restrict(outline, {node_id for node_id in outline if policies.get(node_id) != "skip"})
+    blocking = [node_id for node_id, policy in policies.items() if policy in BLOCKING]
+    return _block_on(blocking, outline) if blocking else outline
+
+
+def checked_by(assertion: Node, outline: Outline) -> list[str]:
+    """Return the ids of the actions whose rows an assertion checks."""
+    inputs = (assertion.parent,) if assertion.parent else assertion.dependencies
+    return [key for key in inputs if outline[key].kind != "source"]
 
 
 def in_order(outline: Outline) -> Iterator[str]:
@@ -136,14 +162,13 @@ def restrict(outline: Outline, kept: Collection[str]) -> Outline:
     return {key: replace(node, dependencies=nearest_kept[key]) for key, node in outline.items() if key in kept}
 
 
-def _block_on_assertions(outline: Outline) -> Outline:
-    """Make the actions that read a table depend on the assertions that check it."""
+def _block_on(assertion_ids: list[str], outline: Outline) -> Outline:
+    """Make the actions that read a table depend on those of these assertions that check it."""
     readers = dependents_of(outline)
     dependencies = {node_id: dict.fromkeys(node.dependencies) for node_id, node in outline.items()}
-    for assertion_id, assertion in outline.items():
-        if assertion.kind != "assertion":
-            continue
-        checked = (assertion.parent,) if assertion.parent else assertion.dependencies
+    for assertion_id in assertion_ids:
+        assertion = outline[assertion_id]
+        checked = checked_by(assertion, outline)
         # An assertion that compares two tables cannot block the later one, or any between: that would be a cycle.
         comes_first = reachable([assertion_id], dependencies.__getitem__) if len(assertion.dependencies) > 1 else ()
         for reader in (reader for table in checked for reader in readers[table]):

@@ -8,7 +8,8 @@ from typing import Literal
 from msgspec import Struct
 
 from airflow_sqlx.errors import SqlxError, did_you_mean
-from airflow_sqlx.graph.outline import Node, Outline, dependents_of, reachable
+from airflow_sqlx.graph.model import Target
+from airflow_sqlx.graph.outline import Node, Outline, reachable
 
 Origin = Literal["chosen", "dependency", "dependent", "assertion"]
 
@@ -40,6 +41,8 @@ class Selected(Struct, frozen=True, gc=False):
     origin: Origin
     # Whether a full refresh of this incremental table was requested. Planning ignores it for a protected table.
     refresh: bool = False
+    # The assertions on it that the run excludes. They do not hold its rows back.
+    waived: tuple[str, ...] = ()
 
 
 def select(outline: Outline, selection: Scope) -> dict[str, Selected]:
@@ -51,6 +54,8 @@ def select_across(outlines: Sequence[Outline], selection: Scope) -> list[dict[st
     """Apply one run's selection to every project of a DAG. A name only has to match in one of them."""
     names = _Names(outlines)
     chosen = names.find("actions", selection.actions) | names.tagged(selection.tags)
+    if not selection.include_dependents:
+        names.refuse_declarations(chosen)
     excluded = names.find("exclude", selection.exclude)
     refresh_only = selection.full_refresh_tables if isinstance(selection, Selection) else ()
     refreshed = {pattern: names.find("full_refresh_tables", [pattern]) for pattern in refresh_only}
@@ -58,52 +63,91 @@ def select_across(outlines: Sequence[Outline], selection: Scope) -> list[dict[st
 
     refresh_all = isinstance(selection, Selection) and selection.full_refresh and not refresh_only
     named_for_refresh = set().union(*refreshed.values())
-    runs = [
-        {
-            node_id: Selected(
-                origin, outline[node_id].kind == "incremental" and (refresh_all or node_id in named_for_refresh)
-            )
-            for node_id, origin in _origins(outline, selection, chosen, excluded).items()
-        }
-        for outline in outlines
-    ]
+    runs = []
+    for outline in outlines:
+        waived = _assertions_by_input(outline, excluded)
+        runs.append(
+            {
+                key: Selected(
+                    origin,
+                    outline[key].kind == "incremental" and (refresh_all or key in named_for_refresh),
+                    tuple(waived.get(key, ())),
+                )
+                for key, origin in _origins(outline, selection, chosen, excluded).items()
+            }
+        )
     for pattern, matches in refreshed.items():
         if all(matches.isdisjoint(steps) for steps in runs):
             raise SelectionError(f"full_refresh_tables: {pattern!r} is not among the actions that this run includes.")
     return runs
 
 
+def _assertions_by_input(outline: Outline, ids: set[str]) -> dict[str, list[str]]:
+    found = defaultdict(list)
+    for key in sorted(ids & outline.keys()):
+        for other in outline[key].dependencies if outline[key].kind == "assertion" else ():
+            found[other].append(key)
+    return found
+
+
 def _origins(outline: Outline, scope: Scope, chosen: set[str], excluded: set[str]) -> dict[str, Origin]:
-    starts = chosen & outline.keys() if scope.actions or scope.tags else set(outline)
+    starts = chosen if scope.actions or scope.tags else set(outline)
     origins: dict[str, Origin] = {}
     if scope.include_dependents:
-        origins |= dict.fromkeys(reachable(starts, dependents_of(outline).__getitem__), "dependent")
+        origins |= dict.fromkeys(reachable(starts, _readers(outline).__getitem__), "dependent")
     if scope.include_dependencies:
-        origins |= dict.fromkeys(reachable(starts, lambda node_id: outline[node_id].dependencies), "dependency")
+        origins |= dict.fromkeys(reachable(starts & outline.keys(), lambda key: _inputs(outline[key])), "dependency")
     origins |= dict.fromkeys(starts, "chosen")
-    return {
+    included: dict[str, Origin] = {
         node_id: origins.get(node_id, "assertion")
         for node_id, node in outline.items()
         if (node_id in origins or node.parent in origins) and node_id not in excluded and node.parent not in excluded
     }
+    if len(included) == len(outline):
+        return included
+    # Whatever reads a source, also through views, waits for it.
+    read = reachable(
+        included, lambda key: outline[key].dependencies if key in included or outline[key].kind == "view" else ()
+    )
+    sources = [key for key in sorted(read - excluded) if outline[key].kind == "source"]
+    return included | {key: included.get(key, "dependency") for key in sources}
+
+
+def _inputs(node: Node) -> list[str]:
+    return [key for key in node.dependencies if key not in node.gate_inputs]
+
+
+def _readers(outline: Outline) -> defaultdict[str, list[str]]:
+    readers = defaultdict(list)
+    for node_id, node in outline.items():
+        for key in (*_inputs(node), *map(_declaration_id, node.declarations)):
+            readers[key].append(node_id)
+    return readers
+
+
+def _declaration_id(target: Target) -> str:
+    """Return an id that no node can have."""
+    return f"`{target}`"
 
 
 class _Names:
-    """Finds actions by the names that users give, and collects an error for each name that fails."""
+    """Finds actions by the names that users give, and collects an error for each name that fails.
+
+    A name or a pattern means declarations only where it matches no other action.
+    """
 
     def __init__(self, outlines: Sequence[Outline]) -> None:
         self._nodes = [item for outline in outlines for item in outline.items()]
         self._errors: list[str] = []
-        self._indexes: dict[int, dict[str, list[str]]] = {}
+        self._indexes: dict[tuple[int, bool], dict[str, list[str]]] = {}
 
     def find(self, parameter: str, patterns: Iterable[str]) -> set[str]:
         found: set[str] = set()
         for pattern in patterns:
-            ids = self._ids_spelt_like(pattern)
-            spellings = filter(_regex(pattern).fullmatch, ids) if "*" in pattern else [pattern]
-            matches = {node_id for spelling in spellings for node_id in ids.get(spelling, ())}
+            matches = self._matching(pattern, sources=False) or self._matching(pattern, sources=True)
             if not matches:
-                self._errors.append(f"{parameter}: no action matches {pattern!r}.{did_you_mean(pattern, ids)}")
+                known = [name for sources in (False, True) for name in self._ids_spelt_like(pattern, sources=sources)]
+                self._errors.append(f"{parameter}: no action matches {pattern!r}.{did_you_mean(pattern, known)}")
             elif len(matches) > 1 and "*" not in pattern:
                 self._errors.append(f"{parameter}: {pattern!r} could be {' or '.join(sorted(matches))}. Name one.")
             found |= matches
@@ -121,15 +165,27 @@ class _Names:
         if self._errors:
             raise SelectionError("\n".join(self._errors))
 
-    def _ids_spelt_like(self, pattern: str) -> dict[str, list[str]]:
+    def refuse_declarations(self, ids: set[str]) -> None:
+        """Note an error for each id that is a declaration with no task, since choosing it alone runs nothing."""
+        for key in sorted(ids - {node_id for node_id, _ in self._nodes}):
+            self._errors.append(f"actions: {key} is a declaration. To run what reads it, include dependents.")
+
+    def _matching(self, pattern: str, *, sources: bool) -> set[str]:
+        ids = self._ids_spelt_like(pattern, sources=sources)
+        spellings = filter(_regex(pattern).fullmatch, ids) if "*" in pattern else [pattern]
+        return {node_id for spelling in spellings for node_id in ids.get(spelling, ())}
+
+    def _ids_spelt_like(self, pattern: str, *, sources: bool) -> dict[str, list[str]]:
         """Return the ids by names with as many parts as `pattern`, so `sales*` never matches the dataset `sales`."""
         dots = min(pattern.count("."), 2)
-        if dots not in self._indexes:
-            ids = self._indexes[dots] = defaultdict(list)
-            for node_id, node in self._nodes:
+        if (dots, sources) not in self._indexes:
+            nodes = [(node_id, node) for node_id, node in self._nodes if (node.kind == "source") == sources]
+            declared = {target for _, node in self._nodes for target in node.declarations} if sources else ()
+            ids = self._indexes[dots, sources] = defaultdict(list)
+            for node_id, node in (*nodes, *((_declaration_id(each), Node("source", each, each)) for each in declared)):
                 for spelling in _spellings(node_id, node, dots):
                     ids[spelling].append(node_id)
-        return self._indexes[dots]
+        return self._indexes[dots, sources]
 
 
 def _spellings(node_id: str, node: Node, dots: int) -> set[str]:

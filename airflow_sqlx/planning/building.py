@@ -10,7 +10,7 @@ from airflow_sqlx.planning.rendering import render
 from airflow_sqlx.planning.script import Parts, Write
 from airflow_sqlx.planning.table_state import Kind, TableState
 from airflow_sqlx.sql.filters import every_partition_filter
-from airflow_sqlx.sql.quoting import quote_name, quote_string
+from airflow_sqlx.sql.quoting import quote_labels, quote_name, quote_string
 from airflow_sqlx.sql.tokens import closed
 
 
@@ -145,8 +145,7 @@ def _options(action: Table | Assertion, storage: Storage) -> dict[str, str]:
     if action.description:
         options["description"] = quote_string(action.description)
     if action.labels:
-        pairs = (f"({quote_string(key)}, {quote_string(value)})" for key, value in action.labels.items())
-        options["labels"] = f"[{', '.join(pairs)}]"
+        options["labels"] = quote_labels(action.labels)
     if storage.partition_by and storage.partition_expiration_days:
         options["partition_expiration_days"] = str(storage.partition_expiration_days)
     if storage.partition_by and storage.require_partition_filter:

@@ -51,6 +51,25 @@ def controls_at_risk(table: Table, parts: Parts, state: TableState, row_policies
     return controls
 
 
+def controls_of(state: TableState, row_policies: list[str] | None) -> set[str]:
+    """Return a description of each access control on a table. `row_policies` is None if they may not be listed."""
+    controls = {f"the row access policy {name}" for name in row_policies or ()}
+    if row_policies is None:
+        controls.add("its row access policies")
+    for path, field in walk(state.schema.fields):
+        controls |= {f"the policy tag {tag} on {'.'.join(path)}" for tag in field.policy_tags}
+        if field.has_data_policies:
+            controls.add(f"the data policy on {'.'.join(path)}")
+    return controls
+
+
+def sets_controls(table: Table, parts: Parts) -> bool:
+    """Return whether the action itself gives its table an access control."""
+    script = "\n".join(statement.code for statement in parts.after)
+    tagged = any(column.policy_tags for column in table.columns)
+    return tagged or bool(_CREATED_POLICY.search(script) or _SET_DATA_POLICY.search(script))
+
+
 def refill(table: Table, state: TableState, query: str, columns: Fields | None, controls: list[str]) -> Write:
     """Return a write that replaces the rows but keeps the table. Raise PlanError if that would not equal a rebuild."""
     if reason := _why_not_in_place(table, state, columns):

@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from airflow_sqlx.graph.model import Table, Target
+from airflow_sqlx.graph.model import Assertion, Table, Target
 from airflow_sqlx.planning.dates import DAY, Ranges
 
 
@@ -81,6 +81,11 @@ class Load(Struct, frozen=True, kw_only=True):
     replace_by: tuple[str, ...] = ()
     # Whether its pre-operations may share a transaction with its write.
     transactions: bool = True
+    # The assertions that must pass before its new rows are visible.
+    gate: tuple[Assertion, ...] = ()
+    # For how long its rows are kept after a rebuild, and the command that puts them back, less the copy's name.
+    keep_seconds: int = 0
+    restore_command: str = ""
     # The project's folder, from which an error quotes the user's line.
     folder: str = ""
     # The tables and views upstream, each after its inputs. A load time may come from any of them.

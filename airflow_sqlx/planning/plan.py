@@ -36,6 +36,7 @@ class Mode(StrEnum):
     INCREMENTAL = "incremental"
     OPERATION = "operation"
     ASSERTION = "assertion"
+    SOURCE = "source"
     DISABLED = "disabled"
 
 
@@ -53,6 +54,7 @@ class Cause(Enum):
     OWN_DATE = Mode.INCREMENTAL, "the build may have left out this run's own date"
     OPERATION = Mode.OPERATION, "its statements run as written"
     ASSERTION = Mode.ASSERTION, "its view must return no rows"
+    SOURCE = Mode.SOURCE, "what reads it waits until it is fresh"
     DISABLED = Mode.DISABLED, "it is disabled, so nothing is sent"
 
     def __init__(self, mode: Mode, reason: str) -> None:
@@ -75,6 +77,8 @@ class Phase(StrEnum):
     CHECK = "check"
     # Sets aside the new rows that the table already holds.
     COMPARE = "compare"
+    # Runs the table's assertions on rows that no reader sees yet. What it commits is no progress.
+    GATE = "gate"
     # Gives the staging table the table's name.
     PUBLISH = "publish"
     TIDY = "tidy"

@@ -58,7 +58,7 @@ def after_own_build(table: Table) -> Table:
         done = [
             each
             for each in (*build.before, *build.after)
-            if each.persists and not (_only_deletes_from(each, table.target) or on_work_table(each))
+            if each.persists and not (only_deletes_from(each, table.target) or on_work_table(each))
         ]
         return tuple(Sql(each.text) for each in statements if not any(map(each.same_as, done)))
 
@@ -68,7 +68,8 @@ def after_own_build(table: Table) -> Table:
     return replace(table, incremental=replace(table.incremental, script=script))
 
 
-def _only_deletes_from(statement: Statement, target: Target) -> bool:
+def only_deletes_from(statement: Statement, target: Target) -> bool:
+    """Return whether all that the statement does is to delete rows of the table."""
     return all(command.starts("DELETE") and command.is_on(target) for command in statement.commands)
 
 

@@ -27,6 +27,8 @@ class Write(Struct, frozen=True):
     prepare: tuple[str, ...] = ()
     publish: tuple[str, ...] = ()
     tidy: tuple[str, ...] = ()
+    # Follows `statement` inside its transaction.
+    gate: tuple[str, ...] = ()
     # The index of the pre-operation at which a transaction begins. It ends before `tidy`.
     transaction_from: int | None = None
     # Steps that come before all of these.
@@ -42,12 +44,14 @@ def is_recursive(query: Statement) -> bool:
     return [token.word for token in query.tokens if token.word != "("][:2] == ["WITH", "RECURSIVE"]
 
 
-def nestable(query: Statement, table: str) -> tuple[str, list[tuple[Phase, str]], tuple[str, ...]]:
+def nestable(
+    query: Statement, table: str, *, always_stage: bool = False
+) -> tuple[str, list[tuple[Phase, str]], tuple[str, ...]]:
     """Return a query that may stand in a subquery, and the steps that must come before and after it.
 
     A recursive query runs into the temporary `table` first.
     """
-    if not is_recursive(query):
+    if not (always_stage or is_recursive(query)):
         return query.text, [], ()
     staging = [(Phase.PREPARE, f"CREATE TEMP TABLE {table} AS\n{query.text}")]
     return f"SELECT * FROM {table}", staging, (f"DROP TABLE {table}",)
@@ -72,7 +76,7 @@ def assemble(before: list[Statement], write: Write | None, after: list[Statement
             script.add(Phase.BEFORE, "BEGIN TRANSACTION")
         script.add_users(Phase.BEFORE, statement)
     if write:
-        _add_write(script, write, commit=start is not None)
+        _add_write(script, write, in_transaction=start is not None)
     for statement in after:
         script.add_users(Phase.AFTER, statement)
     return script.finish(), tuple(script.steps)
@@ -83,12 +87,14 @@ def disassemble(sql: str) -> list[Statement]:
     return split(sql.replace(_OPEN_SCOPE, "").replace(_CLOSE_SCOPE, ""))
 
 
-def _add_write(script: "_ScriptBuilder", write: Write, *, commit: bool) -> None:
+def _add_write(script: "_ScriptBuilder", write: Write, *, in_transaction: bool) -> None:
+    opens = bool(write.gate) and not in_transaction
     phases = {
-        Phase.PREPARE: write.prepare,
+        Phase.PREPARE: (*write.prepare, "BEGIN TRANSACTION") if opens else write.prepare,
         Phase.WRITE: (write.statement,) if write.statement else (),
+        Phase.GATE: write.gate,
         Phase.PUBLISH: write.publish,
-        Phase.TIDY: ("COMMIT TRANSACTION", *write.tidy) if commit else write.tidy,
+        Phase.TIDY: ("COMMIT TRANSACTION", *write.tidy) if opens or in_transaction else write.tidy,
     }
     for phase, text in (*write.leading, *((phase, text) for phase, texts in phases.items() for text in texts)):
         script.add(phase, text, declares=text.startswith("DECLARE"))

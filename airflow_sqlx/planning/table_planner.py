@@ -5,10 +5,11 @@ from typing import Protocol
 from msgspec import Struct
 from msgspec.structs import replace
 
-from airflow_sqlx.graph.model import Incremental, Table, Target
+from airflow_sqlx.graph.model import Assertion, Incremental, Table, Target
 from airflow_sqlx.planning import building, governance, table_layout
 from airflow_sqlx.planning.columns import Fields, fit, left_out
 from airflow_sqlx.planning.comparison import REBUILT_ROWS, stop_if_dates_are_lost, write_missing_rows
+from airflow_sqlx.planning.gate import gate_steps
 from airflow_sqlx.planning.history import DatesAtRisk, Repeat
 from airflow_sqlx.planning.load import Load
 from airflow_sqlx.planning.modes import variant
@@ -18,7 +19,7 @@ from airflow_sqlx.planning.resuming import Progress, remainder
 from airflow_sqlx.planning.script import Parts, Write, assemble, nestable, parts_of
 from airflow_sqlx.planning.strategies import new_rows, write_incrementally
 from airflow_sqlx.planning.table_state import TableState
-from airflow_sqlx.planning.transactions import transaction_start
+from airflow_sqlx.planning.transactions import first_to_join, reads_badly, transaction_start
 from airflow_sqlx.sql.statements import Effect, Statement
 
 RESUMED = "the statements that an earlier try committed are left out"
@@ -77,6 +78,8 @@ class TablePlanner:
         self._lookups = lookups
         self._progress = progress
         self._precautions = precautions
+        self._policies: dict[Target, list[str] | None] = {}
+        self._gate = precautions.load.gate if precautions else ()
         self._parts = parts_of(variant(table, cause.mode))
         self._plan = Plan(cause=cause, probe_sql=probe_of(self._parts).sql)
         # The user's statements as this job sends them.
@@ -92,22 +95,29 @@ class TablePlanner:
         table, state = self._table, self._state
         try:
             if self._plan.mode is Mode.INCREMENTAL and table.incremental and state:
-                write = self._add_rows(table.incremental, state)
-                if transactions:
-                    start = transaction_start(table, state, self._due, self._lookups.is_materialized_view)
-                    write = replace(write, transaction_from=start)
-            elif state and self._precautions and self._precautions.at_risk:
-                write = self._build_unless_dates_are_lost(state, self._precautions.load, self._precautions.at_risk)
+                write = self._add_rows_atomically(table.incremental, state, transactions=transactions)
             else:
-                write = self._build(self._parts.query.text)
+                write = self._build_after_checks()
         except _TooEarlyToProbe as first:
             sql, steps = assemble(first.statements, None, [])
             return replace(self._plan, sql=sql, steps=steps, more=True)
         sql, steps = assemble(self._due.before, write, self._due.after)
         return replace(self._plan, sql=sql, steps=steps)
 
-    def _add_rows(self, incremental: Incremental, state: TableState) -> Write:
-        query, leading, tidy = nestable(self._parts.query, _QUERY_ROWS)
+    def _add_rows_atomically(self, incremental: Incremental, state: TableState, *, transactions: bool) -> Write:
+        table, is_view = self._table, self._lookups.is_materialized_view
+        if not self._gate:
+            write = self._add_rows(incremental, state)
+            start = transaction_start(table, state, self._due, is_view) if transactions else None
+            return replace(write, transaction_from=start)
+        start = first_to_join(self._due, table.target)
+        # A transaction that begins at the write can leave the query outside.
+        stage = start is None and (not transactions or reads_badly([self._parts.query], table.target, is_view))
+        write = self._add_rows(incremental, state, stage=stage)
+        return replace(write, transaction_from=start, gate=self._gate_steps(None))
+
+    def _add_rows(self, incremental: Incremental, state: TableState, *, stage: bool = False) -> Write:
+        query, leading, tidy = nestable(self._parts.query, _QUERY_ROWS, always_stage=stage)
         given = None
         if incremental.on_schema_change != "IGNORE":
             given = self._columns()
@@ -134,12 +144,44 @@ class TablePlanner:
         self._plan = replace(self._plan, warnings=left_out(state.schema.fields, given or ()))
         return []
 
-    def _build_unless_dates_are_lost(self, state: TableState, load: Load, at_risk: DatesAtRisk) -> Write:
-        columns = self._columns(essential=False)
-        check = stop_if_dates_are_lost(self._table, state, self._parts, columns, load, at_risk)
-        stage = f"CREATE TEMP TABLE {REBUILT_ROWS} AS\n{self._parts.query.text}"
-        write = self._build(f"SELECT * FROM {REBUILT_ROWS}")
-        return write.after([(Phase.PREPARE, stage), (Phase.CHECK, check)], tidy=(f"DROP TABLE {REBUILT_ROWS}",))
+    def _build_after_checks(self) -> Write:
+        """Return the statements that make the table, from a temporary one if anything must look at the rows first."""
+        checks = []
+        if self._state and self._precautions and (at_risk := self._precautions.at_risk):
+            columns, load = self._columns(essential=False), self._precautions.load
+            checks = [
+                (Phase.CHECK, stop_if_dates_are_lost(self._table, self._state, self._parts, columns, load, at_risk))
+            ]
+        if self._gate:
+            checks += [(Phase.GATE, step) for step in self._gate_steps(REBUILT_ROWS)]
+        if not checks:
+            return self._build(self._parts.query.text)
+        query, staging, tidy = nestable(self._parts.query, REBUILT_ROWS, always_stage=True)
+        return self._build(query).after([*staging, *checks], tidy=tidy)
+
+    def _gate_steps(self, staged: str | None) -> tuple[str, ...]:
+        """Return the gate for the rows in a temporary table or, with none, for the table inside a transaction."""
+        target = self._table.target
+        is_open = not (governance.sets_controls(self._table, self._parts) or self._has_controls(target, self._state))
+        self._note("its assertions are its gate")
+        return gate_steps(target, self._gate, staged, lambda assertion: is_open and self._reads_open(assertion))
+
+    def _reads_open(self, assertion: Assertion) -> bool:
+        """Return whether all else that an assertion reads is open to those who can read the table's dataset."""
+        own = self._table.target
+        for other in {replace(each, project=each.project or own.project) for each in assertion.dependencies} - {own}:
+            state = self._lookups.table(other) if replace(other, name=own.name) == own else None
+            if state is None or state.kind != "TABLE" or self._has_controls(other, state):
+                return False
+        return True
+
+    def _has_controls(self, target: Target, state: TableState | None) -> bool:
+        return state is not None and bool(governance.controls_of(state, self._row_policies(target, state)))
+
+    def _row_policies(self, target: Target, state: TableState) -> list[str] | None:
+        if target not in self._policies:
+            self._policies[target] = self._lookups.row_policies(target, state) if state.kind == "TABLE" else []
+        return self._policies[target]
 
     def _build(self, query: str) -> Write:
         """Return the statements that make the table from `query`."""
@@ -194,7 +236,7 @@ class TablePlanner:
         return self._lookups.columns(probe, essential=essential)
 
     def _controls_at_risk(self, state: TableState) -> list[str]:
-        row_policies = self._lookups.row_policies(self._table.target, state) if state.kind == "TABLE" else []
+        row_policies = self._row_policies(self._table.target, state)
         return governance.controls_at_risk(self._table, self._parts, state, row_policies)
 
     def _note(self, *notes: str) -> None:

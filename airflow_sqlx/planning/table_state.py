@@ -100,6 +100,7 @@ class TableState(Resource, frozen=True, kw_only=True):
     # Milliseconds since the epoch. Replacing a table may or may not reset it.
     creation_time: int = 0
     last_modified_time: int = 0
+    expiration_time: int | None = None
     num_rows: int | None = None
     # Present while the table has rows that were streamed recently.
     streaming_buffer: dict[str, Any] | None = None

@@ -18,21 +18,32 @@ def transaction_start(
     table: Table, state: TableState, parts: Parts, is_materialized_view: Callable[[Target], bool]
 ) -> int | None:
     """Return the index of the pre-operation at which our transaction begins, or None if there is to be none."""
+    start = first_to_join(parts, table.target)
+    if start is None or state.streaming_buffer is not None or has_change_history(table):
+        return None
+    return None if reads_badly([*parts.before[start:], parts.query], table.target, is_materialized_view) else start
+
+
+def first_to_join(parts: Parts, target: Target) -> int | None:
+    """Return the index of the first pre-operation that changes the table's rows, and that all later ones can join."""
     if any(Effect.TRANSACTION in statement.effects for statement in parts.before):
         return None
     start = None
     for index, statement in enumerate(parts.before):
-        if not _may_join(statement, table.target):
+        if not _may_join(statement, target):
             start = None
         elif start is None and Effect.ROWS in statement.effects:
             start = index
-    if start is None or state.streaming_buffer is not None or _has_change_history(table):
-        return None
-    if calls(parts.query.tokens, "APPENDS", "CHANGES"):
-        return None
+    return start
+
+
+def reads_badly(statements: list[Statement], own: Target, is_materialized_view: Callable[[Target], bool]) -> bool:
+    """Return whether the statements read what a transaction cannot, or only at a higher cost."""
+    if any(calls(each.tokens, "APPENDS", "CHANGES") for each in statements):
+        return True
     # In a transaction, a materialized view is read as a plain view, at the full cost of its query.
-    read = {target for each in (*parts.before[start:], parts.query) for target in each.source.references}
-    return None if any(map(is_materialized_view, sorted(read - {table.target}))) else start
+    read = {target for each in statements for target in each.source.references}
+    return any(map(is_materialized_view, sorted(read - {own})))
 
 
 def calls(tokens: Iterable[Token], *functions: str) -> bool:
@@ -56,7 +67,7 @@ def _changes(command: Command, target: Target) -> bool:
     return split(sql.lstrip("rR").strip("'\""))[0].commands[0].is_on(target)
 
 
-def _has_change_history(table: Table) -> bool:
+def has_change_history(table: Table) -> bool:
     """Return whether others may call CHANGES on the table, which fails for a range that holds a transaction."""
     script = table.script
     texts = (*table.storage.additional_options, *map(str, (*script.pre_operations, *script.post_operations)))

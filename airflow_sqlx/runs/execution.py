@@ -3,16 +3,18 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from airflow_sqlx.config.dag_options import ProjectOptions
 from airflow_sqlx.errors import SqlxError
 from airflow_sqlx.graph.selection import Selected
 from airflow_sqlx.planning.plan import Mode
+from airflow_sqlx.runs.project import CompiledProject
 from airflow_sqlx.runs.run_plan import PlannedRun
+from airflow_sqlx.runs.sources import check_source
 from airflow_sqlx.warehouse.errors import ActionFailed, AssertionFailed
 from airflow_sqlx.warehouse.job_options import RunIdentity
 from airflow_sqlx.warehouse.report import Report
@@ -32,9 +34,9 @@ class Result(Struct, frozen=True):
     report: Report | None = None
 
     @classmethod
-    def of_error(cls, action_id: str, error: SqlxError, options: ProjectOptions) -> "Result":
+    def of_error(cls, action_id: str, error: SqlxError, compiled: CompiledProject) -> "Result":
         """Return the result of an action that raised. An assertion's rows only warn under `assertions: warn`."""
-        warns = isinstance(error, AssertionFailed) and options.assertions == "warn"
+        warns = isinstance(error, AssertionFailed) and compiled.policies.get(action_id) == "warn"
         report = error.report if isinstance(error, ActionFailed) else None
         return cls(action_id, "warned" if warns else "failed", str(error), report)
 
@@ -57,15 +59,17 @@ class Runner:
     retries: int
     # When each action in flight began.
     started: dict[str, float] = field(default_factory=dict)
+    # When the wait for each source began.
+    waiting_since: dict[str, float] = field(default_factory=dict)
 
     def perform(self, action_id: str) -> Result:
-        """Run one action to its end."""
+        """Run one action to its end. Raise SourceStale for a source that is to be checked again."""
         self.started[action_id] = time.monotonic()
         try:
             report = self._with_retries(action_id)
             return Result(action_id, "disabled" if report.mode is Mode.DISABLED else "succeeded", report=report)
         except SqlxError as error:
-            result = Result.of_error(action_id, error, self.run.project.options)
+            result = Result.of_error(action_id, error, self.run.compiled)
             cancelled = self.should_stop() and not isinstance(error, AssertionFailed)
             return replace(result, status="cancelled") if cancelled else result
         finally:
@@ -81,8 +85,11 @@ class Runner:
         return self._once(action_id)
 
     def _once(self, action_id: str) -> Report:
-        action = self.run.compiled.actions[action_id]
-        load = self.run.load(action_id, refresh=self.steps[action_id].refresh)
+        action, step = self.run.compiled.actions[action_id], self.steps[action_id]
+        if action_id in self.run.compiled.sources:
+            waited = timedelta(seconds=time.monotonic() - self.waiting_since.setdefault(action_id, time.monotonic()))
+            return check_source(self.warehouse, self.run, action_id, waited, dry_run=self.dry_run)
+        load = self.run.load(action_id, refresh=step.refresh, waived=step.waived)
         if self.dry_run:
             return self.warehouse.validate(action, load)
         # No success marker is sent, so that the same run id again repeats no write.

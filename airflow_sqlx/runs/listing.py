@@ -5,9 +5,9 @@ from typing import Literal
 from airflow_sqlx.graph.outline import Node, Outline, in_order
 from airflow_sqlx.graph.selection import Selected
 
-Effect = Literal["rebuild", "protected", "incremental", "replace", "run", "check", "disabled", "unsupported"]
+Effect = Literal["rebuild", "protected", "incremental", "replace", "run", "check", "wait", "disabled", "unsupported"]
 
-_EFFECTS: dict[str, Effect] = {"operation": "run", "assertion": "check", "unsupported": "unsupported"}
+_EFFECTS: dict[str, Effect] = {"operation": "run", "assertion": "check", "source": "wait", "unsupported": "unsupported"}
 _ORIGIN_NOTES = {"dependency": "  <- only as a dependency", "dependent": "  <- only as a dependent"}
 _HEADINGS: dict[Effect, str] = {
     "rebuild": "WILL BE REBUILT, losing the rows that they hold now",
@@ -16,6 +16,7 @@ _HEADINGS: dict[Effect, str] = {
     "replace": "Tables and views, replaced as on every run",
     "run": "Operations",
     "check": "Assertions",
+    "wait": "Sources, waited for until they are fresh",
     "disabled": "Disabled: nothing is sent",
     "unsupported": "Will fail, because only Google's service can run them; leave them out with `exclude`",
 }

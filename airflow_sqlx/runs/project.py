@@ -1,25 +1,39 @@
 """Loads a project: its folder and options, compiled for parsing or for a run."""
 
+import re
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec.structs import replace
 
 from airflow_sqlx.compiler.api import compile_project
 from airflow_sqlx.compiler.diagnostics import CompileError
 from airflow_sqlx.config.airflow_yaml import DagEntry
-from airflow_sqlx.config.dag_options import ReplaceBy
+from airflow_sqlx.config.dag_options import ReplaceBy, Source
 from airflow_sqlx.config.provider_settings import Settings
 from airflow_sqlx.config.variables import FIXED_DATE, PLACEHOLDER, parse_time_vars, placeholder_vars
 from airflow_sqlx.errors import did_you_mean
-from airflow_sqlx.graph.model import Action, Diagnostic, Graph, Table
-from airflow_sqlx.graph.outline import Outline, actions_by_id, outline_of, restrict, with_assertion_policy
-from airflow_sqlx.graph.selection import Scope, SelectionError, select
+from airflow_sqlx.graph.model import Action, Declaration, Diagnostic, Graph, Table, Target, encode_without_origins
+from airflow_sqlx.graph.outline import (
+    BLOCKING,
+    AssertionPolicy,
+    Outline,
+    actions_by_id,
+    checked_by,
+    outline_of,
+    restrict,
+    with_assertion_policies,
+)
+from airflow_sqlx.graph.selection import Scope, Selected, SelectionError, select
 from airflow_sqlx.runs.sharded_names import with_ids_of
+
+if TYPE_CHECKING:
+    from airflow_sqlx.runs.gates import Gates
 
 Render = Callable[[dict[str, str]], dict[str, str]]
 
@@ -33,7 +47,7 @@ class CompiledProject:
 
     @cached_property
     def actions(self) -> dict[str, Action]:
-        return actions_by_id(self.graph)
+        return actions_by_id(self.graph, self._source_rules)
 
     @cached_property
     def whole_outline(self) -> Outline:
@@ -42,10 +56,51 @@ class CompiledProject:
 
     @cached_property
     def outline(self) -> Outline:
-        """The actions that the options select, in the order that their `assertions` policy imposes."""
-        options = self._entry.options
-        outline = with_assertion_policy(self.whole_outline, options.assertions)
-        return restrict(outline, self._select("select", outline, options.select)) if options.select else outline
+        """The actions that the options select, in the order that their `assertions` policies impose."""
+        outline = self._gates.outline if self._gates else self._blocked
+        return outline if self._selected is None else restrict(outline, self._selected)
+
+    @cached_property
+    def policies(self) -> dict[str, AssertionPolicy]:
+        """What each assertion's failure does."""
+        options, outline = self._entry.options, self.whole_outline
+        policies = {key: options.assertions for key, node in outline.items() if node.kind == "assertion"}
+        for rule in options.task_args:
+            if rule.assertions:
+                named = set(self.find("task_args", Scope(actions=rule.actions, tags=rule.tags)))
+                for key in policies:
+                    checked = checked_by(outline[key], outline)
+                    if key in named or (checked and named.issuperset(checked)):
+                        policies[key] = rule.assertions
+        return policies
+
+    @cached_property
+    def blocking(self) -> dict[str, list[str]]:
+        """The assertions that each action's readers and its asset event wait for, where there are any."""
+        outline, blocking = self.outline, defaultdict(list)
+        for key, policy in self.policies.items():
+            if policy in BLOCKING and key in outline and not outline[key].disabled:
+                for checked in filter(outline.__contains__, checked_by(self.whole_outline[key], self.whole_outline)):
+                    blocking[checked].append(key)
+        return dict(blocking)
+
+    def gate(self, action_id: str) -> list[str]:
+        """Return the assertions that must pass before a table's new rows are visible."""
+        step = (self._selected or {}).get(action_id)
+        gate = self._gates.by_table.get(action_id, []) if self._gates else []
+        return [key for key in gate if not (step and key in step.waived)]
+
+    def may_use_transaction(self, table: Action) -> bool:
+        """Return False if the options say so, or an action reads the table's CHANGES, which a transaction breaks."""
+        readers = (each for each in self.actions.values() if table.target in each.dependencies)
+        followed = (re.search(rb"(?i)\bCHANGES\s*\(\s*TABLE\b", encode_without_origins(each)) for each in readers)
+        return self._entry.options.transactions and not any(followed)
+
+    @cached_property
+    def sources(self) -> dict[str, Source]:
+        """The `sources` option by task id."""
+        rules = self._source_rules
+        return {key: rules[each.target] for key, each in self.actions.items() if each.target in rules} if rules else {}
 
     @cached_property
     def reloads(self) -> dict[str, Literal["append"] | ReplaceBy]:
@@ -62,7 +117,7 @@ class CompiledProject:
     def warnings(self, given_vars: Iterable[str] = ()) -> list[Diagnostic]:
         """Return the compiler's warnings, and one for each var that is read and not set, or set and not read."""
         graph, options = self.graph, self._entry.options
-        warnings = list(graph.warnings)
+        warnings = [*graph.warnings, *self.gate_warnings]
         for name, place in graph.vars_missing.items():
             if name not in options.run_vars:
                 message = f"The var {name!r} is not defined.{did_you_mean(name, graph.settings.vars)}"
@@ -73,15 +128,65 @@ class CompiledProject:
                 warnings.append(self._entry.diagnostic(f"vars.{name}", message))
         return warnings
 
+    @property
+    def gate_warnings(self) -> list[Diagnostic]:
+        """One for each assertion that is to be a gate, and can only block."""
+        return self._gates.warnings if self._gates else []
+
     def check_options(self) -> None:
-        """Raise CompileError for an option that names an action wrongly."""
+        """Raise CompileError for an option that names an action wrongly, or that asks what cannot be done."""
         _ = self.reloads
+        for name in self._entry.options.sources:
+            if len(found := self._declarations_called(name)) != 1:
+                known = [each.target.name for each in self.graph.actions if isinstance(each, Declaration)]
+                cause = f"could be {' or '.join(map(str, found))}." if found else "is no declaration."
+                raise self._entry.error("sources", f"{name!r} {cause}{'' if found else did_you_mean(name, known)}")
+        if self._entry.options.keep_before_rebuild < timedelta(0):
+            raise self._entry.error("keep_before_rebuild", "it must be 0 or more.")
+        if self._gates:
+            from airflow_sqlx.runs.gates import refuse_impossible
+
+            tables = [key for key in self.outline if self.gate(key)]
+            refuse_impossible([self.actions[key] for key in tables], self.may_use_transaction)
 
     def find(self, key: str, scope: Scope) -> Collection[str]:
         """Return the ids of the actions that the option `key` names, including those left to another DAG."""
-        return self._select(key, self.whole_outline, scope)
+        # A source comes along with its readers in a run, but their options are not meant for it.
+        selected = self._select(key, self.whole_outline, scope)
+        return [node_id for node_id, step in selected.items() if step.origin != "dependency"]
 
-    def _select(self, key: str, outline: Outline, scope: Scope) -> Collection[str]:
+    @cached_property
+    def _blocked(self) -> Outline:
+        return with_assertion_policies(self.whole_outline, self.policies)
+
+    @cached_property
+    def _gates(self) -> "Gates | None":
+        if "gate" not in self.policies.values():
+            return None
+        # It reads SQL, which parsing a DAG without gates need not load the code for.
+        from airflow_sqlx.runs.gates import find_gates
+
+        return find_gates(self._blocked, self.actions, self.policies)
+
+    @cached_property
+    def _selected(self) -> dict[str, Selected] | None:
+        scope = self._entry.options.select
+        return self._select("select", self._gates.outline if self._gates else self._blocked, scope) if scope else None
+
+    @cached_property
+    def _source_rules(self) -> dict[Target, Source]:
+        rules = self._entry.options.sources.items()
+        return {target: rule for name, rule in rules for target in self._declarations_called(name)}
+
+    def _declarations_called(self, name: str) -> list[Target]:
+        return [
+            each.target
+            for each in self.graph.actions
+            if isinstance(each, Declaration)
+            and any(f".{target}".endswith(f".{name}") for target in (each.target, each.canonical_target))
+        ]
+
+    def _select(self, key: str, outline: Outline, scope: Scope) -> dict[str, Selected]:
         try:
             return select(outline, scope)
         except SelectionError as error:

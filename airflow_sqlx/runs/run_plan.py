@@ -1,7 +1,7 @@
 """What a run decides before it writes. Its actions hold to that, whatever is deployed in the meantime."""
 
-import re
-from collections.abc import Iterable, Mapping
+import shlex
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from enum import IntEnum
 from functools import cached_property
@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from airflow_sqlx.config.dag_options import ReplaceBy
 from airflow_sqlx.errors import SqlxError
-from airflow_sqlx.graph.model import Action, Operation, Table, Target, encode_without_origins
+from airflow_sqlx.graph.model import Action, Assertion, Operation, Table, Target, encode_without_origins
 from airflow_sqlx.graph.outline import Outline
 from airflow_sqlx.graph.selection import Selected
 from airflow_sqlx.planning.load import Backfill, Load, RunDate
@@ -49,6 +49,7 @@ class PlannedStep(Struct, frozen=True, array_like=True, gc=False):
     digest: str
     refresh: bool
     safeguard: Safeguard
+    waived: tuple[str, ...] = ()
 
     def differs_from(self, action: Action) -> bool:
         """Return whether a deploy has changed the action."""
@@ -112,19 +113,33 @@ class RunPlan(Struct, frozen=True, kw_only=True):
 class PlannedRun:
     """A run's project, compiled for its vars, from which each action gets the circumstances of its write."""
 
-    def __init__(self, project: Project, compiled: CompiledProject, facts: RunFacts, run_id: str) -> None:
+    def __init__(
+        self, project: Project, compiled: CompiledProject, facts: RunFacts, run_id: str, flags: Sequence[str] = ()
+    ) -> None:
+        """`flags` are those with which a command reaches the run's warehouse."""
         self.project = project
         self.compiled = compiled
         self.facts = facts
         self._run_id = run_id
+        self._flags = flags
 
-    def load(self, action_id: str, *, refresh: bool, clearing: str = "", history_lost: bool = False) -> Load:
+    def load(
+        self,
+        action_id: str,
+        *,
+        refresh: bool,
+        waived: Collection[str] = (),
+        clearing: str = "",
+        history_lost: bool = False,
+    ) -> Load:
         """Return the circumstances of one try of an action."""
         action, facts = self.compiled.actions[action_id], self.facts
         incremental = isinstance(action, Table) and action.incremental is not None
         reload = self.compiled.reloads.get(action_id) if incremental else None
         has_date = bool(facts.date.key)
         outputs = self._dated.outputs(action) if has_date else ()
+        checks = (self.compiled.actions[key] for key in self.compiled.gate(action_id) if key not in waived)
+        restore = ("airflow-sqlx", "restore", str(self.project.directory), *self._flags, "--actions", action_id)
         return Load(
             date=facts.date,
             refresh=refresh,
@@ -138,7 +153,10 @@ class PlannedRun:
             dated_outputs=outputs,
             always_append=reload == "append",
             replace_by=reload.columns if isinstance(reload, ReplaceBy) else (),
-            transactions=self.project.options.transactions and not (incremental and self._is_followed(action)),
+            transactions=self._may_use_transaction(action),
+            gate=tuple(each for each in checks if isinstance(each, Assertion)),
+            keep_seconds=int(self.project.options.keep_before_rebuild.total_seconds()),
+            restore_command=shlex.join(restore),
             folder=str(self.project.directory),
             upstream=self._dated.upstream(action) if incremental else (),
             run_marks=(self._run_id, f"{facts.clock.astimezone(UTC).isoformat(timespec='milliseconds')[:23]}Z"),
@@ -182,12 +200,10 @@ class PlannedRun:
         datasets = {(target.project, target.dataset) for target in tables}
         return tables | {target for target in operations if (target.project, target.dataset) in datasets}
 
-    def _is_followed(self, table: Action) -> bool:
-        """Return whether another action reads the table's CHANGES, which fails for a range that holds a transaction."""
-        if not (isinstance(table, Table) and table.incremental and table.incremental.script.pre_operations):
-            return False
-        readers = (each for each in self.compiled.actions.values() if table.target in each.dependencies)
-        return any(re.search(rb"(?i)\bCHANGES\s*\(\s*TABLE\b", encode_without_origins(each)) for each in readers)
+    def _may_use_transaction(self, table: Action) -> bool:
+        if isinstance(table, Table) and table.incremental and table.incremental.script.pre_operations:
+            return self.compiled.may_use_transaction(table)
+        return self.project.options.transactions
 
     def _dated_inputs(self, action: Action) -> dict[Target, str]:
         if not self.facts.date.key:
@@ -220,7 +236,7 @@ def planned_steps(compiled: CompiledProject, selected: Mapping[str, Selected]) -
     """Return the selected actions as they are now."""
     chosen = ((key, compiled.actions[key], step) for key, step in selected.items())
     return {
-        key: PlannedStep(str(action.target), _digest_of(action), step.refresh, Safeguard.of(action))
+        key: PlannedStep(str(action.target), _digest_of(action), step.refresh, Safeguard.of(action), step.waived)
         for key, action, step in chosen
     }
 

@@ -23,6 +23,12 @@ def quote_name(name: str | Target) -> str:
     return _quoted(str(name), "`")
 
 
+def quote_labels(labels: dict[str, str]) -> str:
+    """Return labels as the value of a table's option."""
+    pairs = (f"({quote_string(key)}, {quote_string(value)})" for key, value in labels.items())
+    return f"[{', '.join(pairs)}]"
+
+
 def quote_path(path: str) -> str:
     """Quote a column or `struct.field` from a config, unless it already has backticks."""
     return path if "`" in path else ".".join(quote_name(part.strip()) for part in path.split("."))

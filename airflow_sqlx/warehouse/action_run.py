@@ -1,6 +1,7 @@
 """Runs one action: finds what earlier tries left, sends what is still to do, and reports the result."""
 
 import logging
+import shlex
 from collections.abc import Callable
 from functools import partial
 
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 
 from airflow_sqlx.graph.model import Assertion, Operation, Table, Target
 from airflow_sqlx.planning.building import publish_staging, staging_target
+from airflow_sqlx.planning.gate import assertion_in, behind_gate, rejected_target
 from airflow_sqlx.planning.history import Overlap, Repeat, dates_at_risk
 from airflow_sqlx.planning.load import Load
 from airflow_sqlx.planning.metadata import metadata_patch, schema_patch
@@ -19,7 +21,9 @@ from airflow_sqlx.planning.repeats import after_own_build, builds_one_date, is_h
 from airflow_sqlx.planning.resuming import Progress
 from airflow_sqlx.planning.script import assemble, parts_of
 from airflow_sqlx.planning.table_planner import Precautions
+from airflow_sqlx.planning.table_record import read_record
 from airflow_sqlx.sql.statements import Splitter
+from airflow_sqlx.sql.tokens import lines
 from airflow_sqlx.warehouse import job_errors, job_labels
 from airflow_sqlx.warehouse.error_places import describe_error
 from airflow_sqlx.warehouse.errors import ActionFailed, AssertionFailed, JobRunning, ProgressUnknown
@@ -27,6 +31,7 @@ from airflow_sqlx.warehouse.job_labels import read_plan
 from airflow_sqlx.warehouse.job_options import RunIdentity
 from airflow_sqlx.warehouse.job_resource import Job, JobError
 from airflow_sqlx.warehouse.jobs import Jobs
+from airflow_sqlx.warehouse.kept_copies import KeptCopies
 from airflow_sqlx.warehouse.ledger import JobLedger
 from airflow_sqlx.warehouse.lookups import SqlRefused, WarehouseLookups
 from airflow_sqlx.warehouse.report import JobReference, Report
@@ -69,9 +74,9 @@ class ActionRun:
     def __init__(self, action: Runnable, table: TargetTable, tables: Tables, jobs: Jobs, options: TryOptions) -> None:
         # What a failure reports: the SQL and the job, as far as they are known.
         self.report: Report | None = None
-        self._action = action
         # As the project has it, with the source lines of its SQL.
         self._written = action
+        self._action = action = behind_gate(action) if options.load.gate and isinstance(action, Table) else action
         self._tables = tables
         self._jobs = jobs
         self._options = options
@@ -81,6 +86,8 @@ class ActionRun:
         location = options.waited_for.location if options.waited_for else self._table.location
         self._ledger = JobLedger(jobs, action, options.identity, options.load, location)
         self._dated = DatedTables(tables, options.load)
+        self._copies = KeptCopies(action.target, tables, jobs, self._ledger.request)
+        self._kept: Target | None = None
         self._history: TableHistory | None = None
         if isinstance(action, Table) and action.incremental:
             self._history = TableHistory(action, self._table, tables, self._ledger, options.load)
@@ -242,6 +249,7 @@ class ActionRun:
             if earlier := self._written_before_upgrade():
                 return self._announce(Plan(cause=Cause.PRESENT, notes=(_WRITTEN_BEFORE_UPGRADE,)), earlier.reference)
             self._dated.check_inputs()
+        self._keep_rows()
         plan = self._plan(progress)
         report = self._announce(plan, None)
         if progress and plan.resumes and not self._unbroken:
@@ -264,6 +272,23 @@ class ActionRun:
         log.info("BigQuery job: %s", job.reference)
         self.report = replace(report, job=job.reference)
         return self._finish(self._wait(), plan)
+
+    def _keep_rows(self) -> None:
+        """Copy an incremental table that is about to be rebuilt, or replaced by an action of another type."""
+        state, key = self._table.state, self._ledger.build_key
+        if self._kept or not (self._load.keep_seconds and state and state.kind == "TABLE"):
+            return
+        if self._cause not in (Cause.FULL_REFRESH, Cause.NOT_INCREMENTAL):
+            return
+        record = self._history.record() if self._history else read_record(state.labels)
+        # A table that this run has built holds nothing that the run's first copy lacks.
+        if (self._history or record) and not (record and record.build_key == key):
+            self._kept = self._copies.keep(self._table.state or state, record, key, self._load.keep_seconds)
+            log.info("The rows of %s are kept. To put them back: %s", self._action.target, self._restore_command)
+
+    @property
+    def _restore_command(self) -> str:
+        return f"{self._load.restore_command} --kept {shlex.quote(str(self._kept))}" if self._kept else ""
 
     def _check_work_tables(self, progress: Progress, plan: Plan) -> None:
         """Raise ActionFailed if the rest of a script reads a table that it had filled, and that has changed since."""
@@ -292,7 +317,7 @@ class ActionRun:
                 progress,
                 retryable=False,
             )
-        cause, action, precautions = self._cause, self._labelled(), None
+        cause, action, precautions = self._cause, self._labelled(), Precautions(self._load)
         if self._history and cause.mode is Mode.INCREMENTAL:
             own_build = Repeat(overlap=Overlap.OWN_BUILD) if self._adding_own_date else None
             precautions = Precautions(self._load, repeat=own_build or self._history.repeat(self._undone))
@@ -385,6 +410,10 @@ class ActionRun:
         errors = [error, *([child.error] if child and child.error else [])]
         if self._stuck(progress) or read_stop_message(error.message) or not self._prepare_another_job(errors, plan):
             message = self._describe(error, job.sql, child.line if child else 0)
+            if self.report and (rejected := str(rejected_target(self._action.target))) in (
+                read_stop_message(error.message) or ""
+            ):
+                self.report = replace(self.report, rejected=rejected)
             is_passing = any(map(job_errors.is_retryable, errors)) or self._lacks_new_dataset(error)
             raise self._failure(message, progress, retryable=is_passing)
 
@@ -392,7 +421,9 @@ class ActionRun:
         if own_words := read_stop_message(error.message):
             return job_errors.about(self._action, own_words)
         repeats = sum(job.sql == sql and not job.error for job in self._ledger.series())
-        located = describe_error(self._written, self._load.folder, error, sql, statement_line, repeats)
+        statement = "".join(lines(sql)[statement_line - 1 : statement_line])
+        action = assertion_in(statement, self._load.gate) or self._written
+        located = describe_error(action, self._load.folder, error, sql, statement_line, repeats)
         return located + job_errors.advice(error.message)
 
     def _prepare_another_job(self, errors: list[JobError], plan: Plan) -> bool:
@@ -439,7 +470,9 @@ class ActionRun:
         stuck = self._stuck(progress)
         if progress and progress.describe():
             message += "\n" + job_errors.describe_half_done(self._action, self._options.identity, progress, stuck=stuck)
-        report = self.report and replace(self.report, wrote=bool(progress and progress.written))
+        # Until something has committed, there is nothing to undo.
+        restore = self._restore_command if progress else ""
+        report = self.report and replace(self.report, wrote=bool(progress and progress.written), restore=restore)
         return ActionFailed(message, retryable=retryable and not stuck, report=report)
 
     # After a success
@@ -456,6 +489,9 @@ class ActionRun:
             return None
         needs_marker = self._ledger.jobs[-1].error is not None or not (self._harmless or self._may_load_again)
         report = report_of(self._action, plan, self._table.state, self._ledger, self._load, needs_marker=needs_marker)
+        if self._history and self._load.keep_seconds and report.mode is Mode.REBUILD:
+            self._kept = self._kept or self._copies.made_for(self._ledger.build_key)
+        report = replace(report, restore=self._restore_command)
         for warning in report.warnings:
             log.warning("%s", warning)
         if self._history and report.rows_written and not report.rows_found and plan.mode is Mode.INCREMENTAL:
@@ -489,7 +525,7 @@ class ActionRun:
         return holds_rows(action) or bool(action.columns) or overrides_labels
 
     def _check_assertion(self, report: Report, job: Job) -> Report:
-        count = int(self._jobs.results(job).rows[0].cells[0].value)
+        count = int(self._jobs.results(job).rows[0].cells[0].value or 0)
         report = replace(report, failing_rows=count)
         if count:
             verdict = f"the assertion returned {count:,} {'rows' if count > 1 else 'row'}. Query that view to see them."

@@ -28,6 +28,10 @@ class ProgressUnknown(ActionFailed):
         )
 
 
+class SourceMissing(Exception):
+    """A source does not exist yet."""
+
+
 class JobRunning(Exception):
     """Raised in place of waiting. Once `job` has finished, running the action again goes on from there."""
 

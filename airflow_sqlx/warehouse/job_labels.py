@@ -34,6 +34,7 @@ _PHASES = {
     "w": Phase.WRITE,
     "c": Phase.CHECK,
     "m": Phase.COMPARE,
+    "g": Phase.GATE,
     "u": Phase.PUBLISH,
     "t": Phase.TIDY,
     "a": Phase.AFTER,

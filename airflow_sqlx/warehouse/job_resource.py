@@ -126,7 +126,7 @@ class JobPage(Resource, frozen=True):
 
 
 class _Cell(Resource, frozen=True):
-    value: str = field(name="v")
+    value: str | None = field(name="v")
 
 
 class _Row(Resource, frozen=True):

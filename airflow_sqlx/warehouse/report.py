@@ -42,6 +42,10 @@ class Report(Struct, frozen=True, kw_only=True):
     job: JobReference | None = None
     # Set for an assertion that ran.
     failing_rows: int | None = None
+    # The table that holds the rows for which the gate closed.
+    rejected: str = ""
+    # The command that puts back the rows from before a rebuild.
+    restore: str = ""
     warnings: tuple[str, ...] = ()
     # None where repeating the action is harmless.
     success_marker: SuccessMarker | None = None

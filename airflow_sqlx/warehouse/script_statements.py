@@ -3,6 +3,7 @@
 import re
 import time
 
+from airflow_sqlx.planning.plan import Phase
 from airflow_sqlx.planning.resuming import Trace
 from airflow_sqlx.planning.script import disassemble
 from airflow_sqlx.sql.statements import Effect, Statement
@@ -70,7 +71,9 @@ class ScriptStatements:
             raise ProgressUnknown(job.reference)
         # A statement that BigQuery refuses need not leave a job, but the error says where it is.
         reached = max([job.error.line, *(child.line for child in children)])
-        return Trace(read_plan(job), frozenset(child.line for child in self.committed(job)), reached)
+        plan = read_plan(job)
+        lines = (child.line for child in self.committed(job))
+        return Trace(plan, frozenset(line for line in lines if plan.phase_at(line) is not Phase.GATE), reached)
 
 
 def _never_began(error: JobError, children: list[Job]) -> bool:

@@ -3,13 +3,15 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from datetime import datetime
 from hashlib import sha256
 from typing import Any, cast
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from airflow_sqlx.graph.model import Action, Assertion, Graph, Operation, Sql, Table, Target
+from airflow_sqlx.graph.model import Action, Assertion, Declaration, Graph, Operation, Sql, Table, Target
+from airflow_sqlx.planning.gate import behind_gate
 from airflow_sqlx.planning.history import repeat_for
 from airflow_sqlx.planning.load import Load
 from airflow_sqlx.planning.modes import Runnable, choose_mode, runnable
@@ -25,14 +27,17 @@ from airflow_sqlx.warehouse.checkup import Checkup, Finding
 from airflow_sqlx.warehouse.dry_run import dry_run
 from airflow_sqlx.warehouse.error_places import describe_error
 from airflow_sqlx.warehouse.errors import ActionFailed
+from airflow_sqlx.warehouse.freshness import newest_data
 from airflow_sqlx.warehouse.job_options import JobOptions, RunIdentity
 from airflow_sqlx.warehouse.job_resource import POSITION
 from airflow_sqlx.warehouse.jobs import JobIdTaken, Jobs, Request
-from airflow_sqlx.warehouse.ledger import send_success_marker
+from airflow_sqlx.warehouse.kept_copies import KeptCopies, Restoration
+from airflow_sqlx.warehouse.ledger import JobLedger, send_success_marker
 from airflow_sqlx.warehouse.lookups import SqlRefused, WarehouseLookups
 from airflow_sqlx.warehouse.report import JobReference, Report
 from airflow_sqlx.warehouse.rest import Api, ApiError, Backoff
 from airflow_sqlx.warehouse.shared_state import SharedStates
+from airflow_sqlx.warehouse.table_history import TableHistory
 from airflow_sqlx.warehouse.tables import Tables, TargetTable
 
 log = logging.getLogger(__name__)
@@ -70,7 +75,7 @@ class Warehouse:
         """Have a new dataset take the location of those that the project reads or writes, if no location is set."""
         if not self._location:
             datasets = {replace(target, name="") for action in graph.actions for target in action.dependencies}
-            self.shared_states.neighbours = sorted(map(self._in_project, datasets))
+            self.shared_states.neighbours = sorted(map(self.in_project, datasets))
 
     def close(self) -> None:
         self.api.session.close()
@@ -79,8 +84,10 @@ class Warehouse:
         """Return what a first try would send now. Nothing is written."""
         if action.disabled:
             return _DISABLED
+        if isinstance(action, Declaration):
+            return Plan(cause=Cause.SOURCE)
         with self._explaining(action, load):
-            resolved = self._resolve(action)
+            resolved = self._resolve(behind_gate(action) if load.gate and isinstance(action, Table) else action)
             table = self._target_table(resolved)
             record = read_record(table.state.labels) if table.state else None
             if record and record.pending:
@@ -129,11 +136,31 @@ class Warehouse:
             action_run = ActionRun(resolved, self._target_table(resolved), self._tables, self._jobs, options)
             return action_run.run()
 
+    def newest_data(self, source: Action, column: str | None, since: datetime | None, load: Load) -> datetime | None:
+        """Return the time of a source's newest data, or None if it has none since then. Raise SourceMissing."""
+        with self._explaining(source, load):
+            return newest_data(self.in_project(source.target), column, since, self._tables, self._jobs)
+
+    def restoration(self, table: Table, copy: Target | None, load: Load) -> Restoration:
+        """Return what a restore would do, from this copy or from that of the last rebuild. Nothing is written."""
+        with self._explaining(table, load):
+            return KeptCopies(self.in_project(table.target), self._tables, self._jobs, Request).restoration(copy)
+
+    def restore(self, table: Table, restoration: Restoration, identity: RunIdentity, load: Load) -> Target | None:
+        """Put a copy's rows back, and return the copy that undoes this. The caller holds the table's lock."""
+        table = replace(table, target=restoration.target)
+        with self._explaining(table, load):
+            current = self._target_table(table)
+            ledger = JobLedger(self._jobs, table, identity, load, current.location)
+            history = TableHistory(table, current, self._tables, ledger, load)
+            copies = KeptCopies(table.target, self._tables, self._jobs, ledger.request)
+            return copies.restore(restoration, current, history, ledger, load.keep_seconds)
+
     def check_up(self, graph: Graph, threads: int) -> list[Finding]:
         """Check that the account can run the project. Nothing is written."""
         actions = [
             replace(
-                each, target=self._in_project(each.target), dependencies=tuple(map(self._in_project, each.dependencies))
+                each, target=self.in_project(each.target), dependencies=tuple(map(self.in_project, each.dependencies))
             )
             for each in graph.actions
         ]
@@ -195,26 +222,27 @@ class Warehouse:
 
     def _target_table(self, action: Runnable) -> TargetTable:
         texts = action.statements if isinstance(action, Operation) else [_query_of(action)]
-        inputs = (self._in_project(target) for sql in texts for target in sql.references)
+        inputs = (self.in_project(target) for sql in texts for target in sql.references)
         return TargetTable(action, self._tables, self._location, inputs)
 
     def _resolve(self, action: Action) -> Runnable:
         """Return the action with the account's project wherever it names none."""
-        resolved = replace(runnable(action), target=self._in_project(action.target))
+        resolved = replace(runnable(action), target=self.in_project(action.target))
         if isinstance(resolved, Assertion) and resolved.parent:
-            return replace(resolved, parent=self._in_project(resolved.parent))
+            return replace(resolved, parent=self.in_project(resolved.parent))
         return resolved
 
     def _resolve_load(self, load: Load) -> Load:
-        inputs = {self._in_project(target): task for target, task in load.dated_inputs.items()}
-        return replace(load, dated_inputs=inputs, dated_outputs=tuple(map(self._in_project, load.dated_outputs)))
+        inputs = {self.in_project(target): task for target, task in load.dated_inputs.items()}
+        return replace(load, dated_inputs=inputs, dated_outputs=tuple(map(self.in_project, load.dated_outputs)))
 
-    def _in_project(self, target: Target) -> Target:
+    def in_project(self, target: Target) -> Target:
+        """Return the target with the account's project, if it names none."""
         return replace(target, project=target.project or self._account.project)
 
     def _unwritten(self, action: Action, plan: Plan) -> Report:
         warnings = tuple(job_errors.about(action, warning) for warning in plan.warnings)
-        target = self._in_project(action.target)
+        target = self.in_project(action.target)
         return Report(target=target, mode=plan.mode, reason=plan.reason, sql=plan.all_sql, warnings=warnings)
 
     @contextmanager

@@ -40,6 +40,23 @@ class _Policies(Resource, frozen=True):
     next_page_token: str | None = None
 
 
+class _TableReference(Resource, frozen=True):
+    table_id: str
+
+
+class ListedTable(Resource, frozen=True):
+    """What a dataset's listing says of a table."""
+
+    table_reference: _TableReference
+    creation_time: int = 0
+    labels: dict[str, str] = {}
+
+
+class _Listing(Resource, frozen=True):
+    tables: list[ListedTable] = []
+    next_page_token: str | None = None
+
+
 class _Permissions(Resource, frozen=True):
     permissions: list[str] = []
 
@@ -63,6 +80,22 @@ class Tables:
             if error.message.startswith("Not found: Dataset"):
                 self._missing_datasets.add((target.project, target.dataset))
             return None
+
+    def beside(self, target: Target) -> dict[Target, ListedTable]:
+        """Return the tables of the target's dataset, or none if that is missing."""
+        url = path("projects", target.project, "datasets", target.dataset, "tables")
+        found: dict[Target, ListedTable] = {}
+        token = None
+        while True:
+            try:
+                page = self._api.call("GET", url, _Listing, pageToken=token, maxResults=10_000)
+            except ApiError as error:
+                if not error.not_found:
+                    raise
+                return {}
+            found |= {replace(target, name=each.table_reference.table_id): each for each in page.tables}
+            if not (token := page.next_page_token):
+                return found
 
     def dataset_is_missing(self, target: Target) -> bool:
         """Return whether an earlier lookup found the dataset missing."""

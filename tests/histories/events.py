@@ -94,6 +94,25 @@ class ChangedRow(Event):
     date: int
 
 
+@event
+class BadRow(Event):
+    """The source gains a row that the gate must keep out."""
+
+    date: int
+
+
+@event
+class FixSource(Event):
+    """The bad rows leave the source."""
+
+
+@event
+class Restore(Event):
+    """The user gives a command for undoing that a run or a restore has shown. They are counted as `Clear` counts."""
+
+    command: int = -1
+
+
 class History(NamedTuple):
     idiom: Idiom
     events: list[Event]
@@ -115,7 +134,36 @@ def draw(seed):
     events = [drawing.next(first=index == 0) for index in range(random.randint(5, 7))]
     while not isinstance(events[-1], Start):
         events[-1] = drawing.next(first=False)
-    return History(idiom, events, tuple(random.choice([0, 1, 1, 2, 2, 2, 3, 3]) for _ in range(7)), seed)
+    sizes = tuple(random.choice([0, 1, 1, 2, 2, 2, 3, 3]) for _ in range(7))
+    if random.random() < 0.4:
+        idiom, events = replace(idiom, gated=True), _with_bad_row(events, random)
+    if random.random() < 0.5:
+        events = _with_restore(events, random)
+    return History(idiom, events, sizes, seed)
+
+
+def _with_bad_row(events, random):
+    index = random.choice([index for index, each in enumerate(events) if isinstance(each, Start)])
+    now = START + sum(1 + each.missed for each in events[: index + 1] if isinstance(each, Scheduled))
+    date = getattr(events[index], "date", None) or getattr(events[index], "last", now)
+    fixed = index + random.choice([1, 1, 2])
+    return [
+        *events[:index],
+        BadRow(date),
+        *events[index:fixed],
+        FixSource(),
+        Clear(-1, "failed", True),
+        *events[fixed:],
+    ]
+
+
+def _with_restore(events, random):
+    refreshes = [index for index, each in enumerate(events) if (getattr(each, "conf", None) or {}).get("full_refresh")]
+    if not any(refreshes):
+        events, refreshes = [*events[:2], Trigger(None, REFRESH), *events[2:]], [2]
+    index = random.randint(max(refreshes) + 1, len(events))
+    restores = [Restore(random.choice([-1, -1, 0])) for _ in range(random.choice([1, 1, 2]))]
+    return [*events[:index], *restores, *(events[index:] or [Clear(random.randint(-2, 5))])]
 
 
 class _Drawing:

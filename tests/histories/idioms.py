@@ -40,6 +40,8 @@ class Idiom:
     lag: int = 0
     # Whether the SQL subtracts the lag, and not the var's template.
     lag_in_sql: bool = False
+    # Whether a gate keeps out rows whose amount is negative.
+    gated: bool = False
 
     def __repr__(self):
         given = (f"{key}={value!r}" for key, value in vars(self).items() if value != getattr(Idiom, key))
@@ -85,6 +87,8 @@ class Idiom:
         options = {"schedule": "@hourly" if self.hourly else "@daily", "default_args": {"retries": 1}}
         if (self.write, self.build) != ("watermark", "all"):
             options["vars"] = {"date": "{{ ts }}" if self.hourly else date}
+        if self.gated:
+            options["assertions"] = "gate"
         if self.replace_by:
             options["reloads"] = {"t": {"replace_by": self._column}}
         files = {"airflow.yaml": json.dumps(options), "definitions/t.sqlx": self._table(f"`proj.{dataset}.source`")}
@@ -110,6 +114,8 @@ class Idiom:
 
     def _table(self, source):
         column, config = self._column, {"type": "incremental"}
+        if self.gated:
+            config["assertions"] = {"rowConditions": ["amount >= 0"]}
         if self.write == "merge":
             config["uniqueKey"] = [column if self.shape == "totals" else "id"]
         if self.write == "overwrite":

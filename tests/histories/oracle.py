@@ -12,6 +12,7 @@ OTHER_STAGING = "staging built for another date"
 NO_STAGING = "staging never built"
 DROPS_DATE = "a refresh would drop a date inside or next to its range"
 LOOK_ALIKE = "a clear and a new backfill look alike"
+BAD_ROW = "the gate kept a bad row out"
 INJECTED = "an injected failure"
 # What the error must say, so that the user is sent the right way.
 _WORDS = {
@@ -19,6 +20,7 @@ _WORDS = {
     OTHER_STAGING: "last built for",
     NO_STAGING: "Not found",
     DROPS_DATE: "would drop",
+    BAD_ROW: "the gate kept",
     LOOK_ALIKE: "whether the run was cleared",
 }
 NOT_REBUILT = "a refresh looked like a clear or an old conf, and warned in place of rebuilding"
@@ -79,6 +81,8 @@ class Oracle:
         self._source = source
         self._rows = None
         self._refreshes = []
+        # The table as it was before the last rebuild.
+        self.before_rebuild = None
         # The dates that have run since the last rebuild, and ever.
         self._ran, self._ever_ran = set(), set()
         # The dates whose tries were cut off since then. Nothing tells a later task that their jobs were never sent.
@@ -89,6 +93,17 @@ class Oracle:
     def ask_for_refresh(self, **facts):
         self._refreshes.append(Refresh(**facts))
         return self._refreshes[-1]
+
+    def snapshot(self):
+        return self._rows, set(self._ran), set(self._began)
+
+    def judge_restore(self, snapshot, rows):
+        """Check that the table is as it was at a snapshot, and go on from there."""
+        if rows != snapshot[0]:
+            raise Violation(f"The table is wrong after a restore. {_difference(snapshot[0], rows)}")
+        self._rows, self._ran, self._began = rows, set(snapshot[1]), set(snapshot[2])
+        for refresh in self._refreshes:
+            refresh.state = "made" if refresh.state == "made" else "optional"
 
     def judge_staging(self, attempt, rows):
         """Check a try of the staging table's task, and return why it is red, if it is."""
@@ -106,10 +121,16 @@ class Oracle:
     def judge(self, attempt, rows):
         """Check a try of the table's task and the rows that it left, and return why it is red, if it is."""
         before, reason = self._rows, None
+        if _has_bad_row(rows):
+            raise Violation(f"A bad row has passed the gate. {_difference(before, rows)}")
         if attempt.green:
             self._judge_green(attempt, rows)
         elif attempt.injected:
             reason = INJECTED
+            self._judge_interrupted(attempt, rows)
+        elif rows != before and BAD_ROW in self._excuses(attempt) and _WORDS[BAD_ROW] in attempt.error:
+            # The build has passed, and the rows of the run's own date that it left out have not.
+            reason = BAD_ROW
             self._judge_interrupted(attempt, rows)
         elif rows != before:
             raise Violation(f"A red task changed the table. {_difference(before, rows)} {attempt.error}")
@@ -163,6 +184,8 @@ class Oracle:
             yield NO_STAGING
         elif idiom.staging and set(self._staged_for) != {attempt.var}:
             yield OTHER_STAGING
+        if _has_bad_row(self._written(date)) or (self._may_rebuild(attempt) and _has_bad_row(self._rebuilt(date))):
+            yield BAD_ROW
         if self._rows is None:
             return
         if refresh and refresh.named and not refresh.may_drop and self._may_rebuild(attempt):
@@ -200,6 +223,7 @@ class Oracle:
             raise Violation("Reprocessing with no conf made a rebuild that had failed before.")
         for other in self._refreshes:
             other.state = "made" if other is refresh or other.state == "made" else "optional"
+        self.before_rebuild = self.snapshot()
         self._ran, self._began = set(), set()
 
     def _has_run(self, date):
@@ -237,6 +261,10 @@ def _may_be_in_range(dates, in_airflow):
     while last in in_airflow:
         last += 1
     return set(range(first, last + 1))
+
+
+def _has_bad_row(rows):
+    return any(row.amount < 0 for row in rows or ())
 
 
 def _difference(right, found):

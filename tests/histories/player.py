@@ -1,6 +1,7 @@
 """Plays a history, and has the oracle judge every try of a table's task."""
 
 import logging
+import shlex
 import tempfile
 import traceback
 import uuid
@@ -12,7 +13,18 @@ from pathlib import Path
 from random import Random
 
 from airflow_sqlx import SqlxDag
-from tests.histories.events import START, Backfill, ChangedRow, Clear, LateRow, Scheduled, Trigger
+from tests.histories.events import (
+    START,
+    Backfill,
+    BadRow,
+    ChangedRow,
+    Clear,
+    FixSource,
+    LateRow,
+    Restore,
+    Scheduled,
+    Trigger,
+)
 from tests.histories.idioms import Row
 from tests.histories.oracle import INJECTED, Oracle, Try, Violation
 from tests.histories.simulated_airflow import FAILED, FINISHED, Airflow
@@ -87,6 +99,8 @@ class _Player:
         # By run: the rebuild that the user asked of it, the confs with which it has run, and its faults to come.
         self._refreshes, self._confs, self._faults = {}, {}, {}
         self._warned, self._like_left_over = set(), set()
+        # Each command for undoing that the user has been shown, with what it must put back.
+        self._undos = {}
 
     def play(self):
         for date in range(START + 1):
@@ -97,7 +111,10 @@ class _Player:
                 self._run_tasks()
             self.outcome.story.append(f"{event!r}")
             self._clock.tick()
-            if isinstance(event, LateRow | ChangedRow):
+            if isinstance(event, Restore):
+                self._restore(event)
+                continue
+            if isinstance(event, LateRow | ChangedRow | BadRow | FixSource):
                 self._change_source(event)
                 continue
             runs = self._start(event)
@@ -122,11 +139,26 @@ class _Player:
         self._source_changed = True
 
     def _change_source(self, event):
-        if isinstance(event, LateRow):
+        if isinstance(event, BadRow):
+            self._source.append(Row(event.date - self._idiom.lag, next(self._ids), -1000, 55))
+            self._source_changed = True
+        elif isinstance(event, FixSource):
+            self._source[:] = [row for row in self._source if row.amount >= 0]
+            self._source_changed = True
+        elif isinstance(event, LateRow):
             self._add_row(event.date, event.minute, twin=True)
         elif row := next((row for row in self._source if row.date == event.date), None):
             self._source[self._source.index(row)] = row._replace(amount=row.amount + 1)
             self._source_changed = True
+
+    def _restore(self, event):
+        if not self._undos:
+            return
+        command, before = list(self._undos)[event.command % len(self._undos)], self._oracle.snapshot()
+        printed = self._dataset.command(*shlex.split(command)[1:], "--yes")
+        self._oracle.judge_restore(self._undos[command], self._dataset.read("t"))
+        self._undos[printed.partition("To undo this: ")[2].splitlines()[0]] = before
+        self.outcome.notes.add("a table was restored")
 
     # Starting runs
 
@@ -258,7 +290,14 @@ class _Player:
         if name == "staging":
             return self._oracle.judge_staging(attempt, rows)
         self.outcome.dates = dates
-        return self._oracle.judge(attempt, rows)
+        before = self._oracle.snapshot()
+        reason = self._oracle.judge(attempt, rows)
+        if attempt.green:
+            if command := ti.xcoms["report"]["restore"]:
+                # A rebuild that leaves the same rows as a write does not show.
+                self._undos.setdefault(command, self._oracle.before_rebuild or before)
+            self._oracle.before_rebuild = None
+        return reason
 
     def _check_nothing_was_skipped(self, run):
         for name in run.conf.get("actions", self._idiom.tables):

@@ -1,16 +1,20 @@
 """The local warehouse as a history sees it: on the history's clock, and with its faults."""
 
+import io
+import logging
+import os
 import re
 import time
 from bisect import bisect_right
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from datetime import UTC, datetime, timedelta
 from unittest import mock
 
 import requests
 from google.auth.credentials import AnonymousCredentials
 
+from airflow_sqlx.cli.main import main
 from airflow_sqlx.provider.operators.connection import Connection
 from airflow_sqlx.warehouse.account import Account
 from airflow_sqlx.warehouse.rest import Api, Backoff
@@ -94,6 +98,23 @@ class Dataset:
 
     def begin_try(self, fault):
         self.fault, self.struck, self._chances = fault, False, 0
+
+    def command(self, *arguments):
+        """Run a command that must succeed, and return what it printed."""
+        self.begin_try(None)
+        printed = io.TextIOWrapper(io.BytesIO(), "utf-8")
+        logger = logging.getLogger("airflow_sqlx")
+        with (
+            mock.patch.dict(os.environ, BIGQUERY_EMULATOR_HOST=self._url),
+            mock.patch.object(logger, "handlers", []),
+            redirect_stdout(printed),
+            redirect_stderr(printed),
+        ):
+            code = main(arguments)
+        printed.seek(0)
+        text = printed.read()
+        assert code == 0, text
+        return text
 
     def write_source(self, rows):
         columns = """id, amount, minute, start AS hour, DATE(start) AS day,

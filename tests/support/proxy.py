@@ -170,6 +170,15 @@ class Proxy:
         self._holds.append((Fault("hold", "jobs.insert", match, 1), held))
         return held
 
+    def release_all(self):
+        """Let the jobs that are still held run, and wait for them."""
+        for _, held in self._holds:
+            if held.call:
+                held.release()
+                self.upstream(
+                    "GET", f"/bigquery/v2/projects/{held.call.project}/queries/{held.call.job_id}?timeoutMs=9000"
+                )
+
     def reset(self):
         """Forget the faults and the recorded calls."""
         self._faults, self._holds, self.calls = [], [], []

@@ -14,6 +14,9 @@ _TEXT = re.compile(
 _KIND = r"(?P<kind>TABLE|VIEW|MATERIALIZED VIEW)"
 _NAME = r"`(?P<name>[^`.]+\.[^`.]+\.[^`]+)`"
 _CREATE = re.compile(rf"CREATE (?P<replace>OR REPLACE )?{_KIND} {_NAME}(?P<clauses>.*?)\bAS\b", re.I | re.S)
+_COPY = re.compile(
+    rf"CREATE (?P<replace>OR REPLACE )?TABLE (?:IF NOT EXISTS )?{_NAME} (?P<how>CLONE|COPY) `(?P<source>[^`]+)`", re.I
+)
 _DROP = re.compile(rf"DROP {_KIND} (?:IF EXISTS )?{_NAME}", re.I)
 _INSERT = re.compile(rf"INSERT INTO {_NAME} \((?P<columns>[^)]*)\)\s*(?P<query>SELECT.*)", re.I | re.S)
 _PERMANENT_DDL = re.compile(r"(?:CREATE|ALTER|DROP)\b(?!(?: OR REPLACE)? TEMP| TABLE \w+\s*$)|GRANT|REVOKE", re.I)
@@ -144,6 +147,8 @@ class _Script:
             column = (table.get("timePartitioning") or table["rangePartitioning"]).get("field")
             if re.search(rf"\bOR \(\w+ AND \w+\(`?{column}\b[^)]*\) IS NULL", code):
                 return "Cannot query over table without a filter that can be used for partition elimination"
+        if copy := _COPY.match(code):
+            return self._broken_copy_rule(copy)
         if insert := _INSERT.match(text):
             return self._mistyped(insert)
         if not (ddl := _CREATE.match(code) or _DROP.match(code)):
@@ -153,6 +158,20 @@ class _Script:
         if table and table["type"].replace("_", " ") != ddl["kind"].upper():
             return f"{ddl['name']} is not allowed for this operation because it currently has type {table['type']}"
         if table and ddl.groupdict().get("replace") and _layout_of(table) != _layout_in(ddl["clauses"]):
+            return "Cannot replace a table with a different partitioning spec"
+        return None
+
+    def _broken_copy_rule(self, copy):
+        table, source = self._table(copy["name"]), self._table(copy["source"])
+        self._changed.add(copy["name"])
+        known = self._service.resources.get(copy["source"], {})
+        if "biglakeConfiguration" in known:
+            return "Iceberg tables cannot be cloned or copied"
+        depth = known.get("cloneDepth", 0) + 1 if copy["how"].upper() == "CLONE" else 0
+        self._service.resources.setdefault(copy["name"], {})["cloneDepth"] = depth
+        if depth > 3:
+            return "Exceeded the maximum depth of a chain of clones"
+        if table and source and copy["replace"] and _layout_of(table) != _layout_of(source):
             return "Cannot replace a table with a different partitioning spec"
         return None
 

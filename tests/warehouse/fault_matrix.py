@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tests.warehouse.harness import QUICK, new_run
 
-_TABLE = """CREATE TABLE {ds}.t PARTITION BY day AS
+TABLE = """CREATE TABLE {ds}.t PARTITION BY day AS
     SELECT 1 AS id, DATE '2024-01-01' AS day UNION ALL SELECT 2, DATE '2024-01-02'
     UNION ALL SELECT 3, DATE '2024-01-03'"""
 _AUDIT = "INSERT INTO {ds}.audit VALUES (1)"
@@ -27,21 +27,19 @@ class Write(NamedTuple):
     refresh: bool = False
 
 
-def _table(query, config="", partition="day"):
+def table(query, config="", partition="day"):
     settings = f'type: "incremental", columns: {{ id: "key" }}, bigquery: {{ partitionBy: "{partition}" }}, {config}'
     return f"config {{ {settings} }}\n{query}\npost_operations {{ {_AUDIT} }}"
 
 
 WRITES = {
-    "blind append": Write(_table(_TEN), "INSERT INTO `", [1, 2, 3, 10]),
-    "append": Write(_table(f"{_DELETE}\n{_NEXT}"), "INSERT INTO `", [2, 3, 4]),
-    "merge": Write(_table(f"{_DELETE}\n{_NEXT}", 'uniqueKey: ["id"]'), "MERGE", [2, 3, 4]),
-    "insert-overwrite": Write(
-        _table(f"{_DELETE}\n{_NEXT}", 'incrementalStrategy: "INSERT_OVERWRITE"'), "MERGE", [3, 4]
-    ),
-    "schema change": Write(_table(_TEN + ", 1 AS more", 'onSchemaChange: "EXTEND"'), "INSERT INTO `", [1, 2, 3, 10]),
+    "blind append": Write(table(_TEN), "INSERT INTO `", [1, 2, 3, 10]),
+    "append": Write(table(f"{_DELETE}\n{_NEXT}"), "INSERT INTO `", [2, 3, 4]),
+    "merge": Write(table(f"{_DELETE}\n{_NEXT}", 'uniqueKey: ["id"]'), "MERGE", [2, 3, 4]),
+    "insert-overwrite": Write(table(f"{_DELETE}\n{_NEXT}", 'incrementalStrategy: "INSERT_OVERWRITE"'), "MERGE", [3, 4]),
+    "schema change": Write(table(_TEN + ", 1 AS more", 'onSchemaChange: "EXTEND"'), "INSERT INTO `", [1, 2, 3, 10]),
     "work table": Write(
-        _table(
+        table(
             f"pre_operations {{ CREATE TABLE {{ds}}.work AS {_TEN} }}\nSELECT * FROM {{ds}}.work\n"
             "post_operations { DROP TABLE {ds}.work }",
             'onSchemaChange: "EXTEND"',
@@ -49,9 +47,9 @@ WRITES = {
         "INSERT INTO `",
         [1, 2, 3, 10],
     ),
-    "first build": Write(_table(_TEN), "CREATE TABLE", [10], exists=False),
-    "rebuild": Write(_table(_NEXT), "CREATE OR REPLACE", [4], refresh=True),
-    "repartition": Write(_table(_NEXT, partition="DATE_TRUNC(day, MONTH)"), "CREATE TABLE", [4], refresh=True),
+    "first build": Write(table(_TEN), "CREATE TABLE", [10], exists=False),
+    "rebuild": Write(table(_NEXT), "CREATE OR REPLACE", [4], refresh=True),
+    "repartition": Write(table(_NEXT, partition="DATE_TRUNC(day, MONTH)"), "CREATE TABLE", [4], refresh=True),
     "operation": Write(
         f"""config {{ hasOutput: true, columns: {{ id: "key" }} }}
         DELETE FROM ${{self()}} WHERE id = (SELECT MIN(id) FROM ${{self()}})
@@ -130,7 +128,7 @@ FAULTS = {
 
 def check(project, write_name, fault_name):
     write, run = WRITES[write_name], new_run()
-    project.execute("CREATE TABLE {ds}.audit (id INT64);" + _TABLE * write.exists)
+    project.execute("CREATE TABLE {ds}.audit (id INT64);" + TABLE * write.exists)
     project.define(t=write.source)
     FAULTS[fault_name](project, write)
     project.run(run, refresh=write.refresh, retries=2)

@@ -42,6 +42,8 @@ class Project:
         self.proxy = proxy
         self.bigquery = bigquery
         self.options = JobOptions(location="US")
+        # More fields for the `Load` of each try.
+        self.circumstances = {}
         self._folder = folder
         self._actions = {}
         self._dies = None
@@ -56,6 +58,9 @@ class Project:
 
     def action(self, name="t"):
         return self._actions[name]
+
+    def assertions(self):
+        return tuple(action for name, action in self._actions.items() if "_assertions_" in name)
 
     def warehouse(self, **options):
         account = find_account("proj", emulator_host=self.proxy.url)
@@ -72,7 +77,7 @@ class Project:
             return warehouse.run(
                 self.action(name),
                 identity,
-                load or undated(refresh=refresh, clearing=str(self._clears[identity])),
+                load or undated(refresh=refresh, clearing=str(self._clears[identity]), **self.circumstances),
                 **arguments,
             )
         except Killed:
@@ -93,6 +98,21 @@ class Project:
             else:
                 self.succeed(identity, report)
                 return report
+
+    def restore(self, copy, retries=0):
+        """`restore --kept`, given again where the command died or may succeed later."""
+        load = undated(keep_seconds=3600)
+        for left in reversed(range(retries + 1)):
+            warehouse, cancels = self.warehouse(), self._dies == "cancelling"
+            try:
+                return warehouse.restore(
+                    self.action(), warehouse.restoration(self.action(), copy, load), new_run(), load
+                )
+            except (Killed, ActionFailed) as error:
+                if cancels:
+                    warehouse.cancel()
+                if not (left and getattr(error, "retryable", True)):
+                    raise
 
     def succeed(self, identity, report):
         """Airflow records the success. Any later try of the task is a clear."""
@@ -130,12 +150,10 @@ class Project:
         return sorted(table.table_id for table in self.bigquery.list_tables(self.dataset))
 
     def _send_unless_killed(self, send, method, path, **arguments):
-        sends_job = method == "POST" and "sqlx_cause" in (arguments["json"] or {}).get("configuration", {}).get(
-            "labels", {}
-        )
-        if not (
-            sends_job and self._dies and re.search(self._dies_at, arguments["json"]["configuration"]["query"]["query"])
-        ):
+        configuration = (arguments["json"] or {}).get("configuration", {}) if method == "POST" else {}
+        sql = configuration.get("query", {}).get("query", "")
+        writes = "sqlx_cause" in configuration.get("labels", {}) or " CLONE " in sql
+        if not (writes and self._dies and re.search(self._dies_at, sql)):
             return send(method, path, **arguments)
         when, self._dies = self._dies, None
         if when != "before":

@@ -61,7 +61,7 @@ def _plan(warehouse: "Warehouse", planned: PlannedRun, chosen: Chosen, action_id
     action, step = chosen.actions[action_id], chosen.steps[action_id]
     entry = partial(_Entry, action_id, str(action.target), step.origin)
     try:
-        plan = warehouse.plan(action, planned.load(action_id, refresh=step.refresh))
+        plan = warehouse.plan(action, planned.load(action_id, refresh=step.refresh, waived=step.waived))
     except SqlxError as error:
         return entry(_ERROR, str(error))
     return entry(plan.mode, "; ".join((plan.reason, *plan.warnings)), plan.all_sql)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from airflow_sqlx.cli.connection_flags import add_connection_arguments, connect
+from airflow_sqlx.cli.locking import DAG_ID, lock_tables
 from airflow_sqlx.cli.parsing import Parser, UsageError, duration, whole_number
 from airflow_sqlx.cli.progress import Progress, bytes_billed, summary, tables_written
 from airflow_sqlx.cli.project_flags import add_project_arguments, open_project, show_warnings
@@ -23,7 +24,7 @@ from airflow_sqlx.cli.run_dates import (
 )
 from airflow_sqlx.cli.selection_flags import Chosen, add_selection_arguments, choose, selection_from
 from airflow_sqlx.cli.stopping import Stop
-from airflow_sqlx.cli.terminal import INTERRUPTED, say, say_json, warn
+from airflow_sqlx.cli.terminal import INTERRUPTED, confirmed, say, say_json, warn
 from airflow_sqlx.cli.unit_tests import describe_results, run_tests
 from airflow_sqlx.errors import SqlxError
 from airflow_sqlx.planning.dates import show
@@ -31,19 +32,15 @@ from airflow_sqlx.planning.load import Backfill, Novelty
 from airflow_sqlx.planning.table_record import digest
 from airflow_sqlx.runs.backfill import new_backfill
 from airflow_sqlx.runs.execution import Result, Runner
-from airflow_sqlx.runs.listing import describe
-from airflow_sqlx.runs.locks import TableLocks
+from airflow_sqlx.runs.listing import describe, effect_of
 from airflow_sqlx.runs.run_plan import PlannedRun
 from airflow_sqlx.runs.scheduling import schedule
+from airflow_sqlx.runs.sources import in_words
 from airflow_sqlx.warehouse.job_options import RunIdentity
 from airflow_sqlx.warehouse.shared_state import Lock
 
 if TYPE_CHECKING:
     from airflow_sqlx.warehouse.session import Warehouse
-
-_DAG_ID = "command-line"
-# How long a killed command keeps other runs off its tables.
-_LEASE_SECONDS = 120
 
 
 def add_arguments(parser: Parser) -> None:
@@ -53,6 +50,7 @@ def add_arguments(parser: Parser) -> None:
     add_connection_arguments(parser)
     add = parser.add_argument
     add("--dry-run", action="store_true", help="have BigQuery validate what it can, and write nothing")
+    add("--yes", action="store_true", help="in a terminal, rebuild incremental tables without asking")
     add("--run-tests", action="store_true", help="run the unit tests first, and nothing else if one fails")
     add("--json", action="store_true", help="print the result as JSON, and the progress on standard error")
     add("--run-id", metavar="ID", help="go on with an earlier run, repeating no write that it made")
@@ -86,10 +84,11 @@ class _Command:
     def execute(self) -> int:
         first = self._plan_for(self._range[0] if self._range else self._args.date or self._now)
         show_warnings(first.compiled, self._args)
-        choose(first.compiled, selection_from(self._args))
+        chosen = choose(first.compiled, selection_from(self._args))
         with connect(self._args, self._project, first.compiled.graph) as warehouse:
             self._warehouse_name = warehouse.name
             say(f"Using {warehouse.name}.", self._stream)
+            self._confirm_rebuilds(chosen)
             if self._args.run_tests:
                 self._run_unit_tests(warehouse, first)
             with self._stop.on_signals():
@@ -98,6 +97,21 @@ class _Command:
 
     def _plan_for(self, moment: datetime, backfill: Backfill | None = None) -> PlannedRun:
         return plan_for(self._project, self._args, moment, self._run_id, backfill)
+
+    def _confirm_rebuilds(self, chosen: Chosen) -> None:
+        """In a terminal, raise SqlxError unless the user agrees to the rebuilds."""
+        nodes = [
+            chosen.outline[key]
+            for key, step in chosen.steps.items()
+            if effect_of(chosen.outline[key], step) == "rebuild"
+        ]
+        if not nodes or self._args.yes or self._args.dry_run or not (sys.stdin and sys.stdin.isatty()):
+            return
+        kept = self._project.options.keep_before_rebuild
+        undo = f"Their rows are kept for {in_words(kept)}." if kept else "Their rows are NOT kept."
+        tables = "".join(f"  {node.target}\n" for node in nodes)
+        if not confirmed(f"These tables will be rebuilt:\n{tables}{undo} Rebuild them?"):
+            raise SqlxError("Nothing was written.")
 
     def _run_unit_tests(self, warehouse: "Warehouse", planned: PlannedRun) -> None:
         results = run_tests(warehouse, planned.compiled.graph.tests, self._args.jobs)
@@ -119,9 +133,9 @@ class _Command:
                 if locks is None:
                     tables = () if self._args.dry_run else planned.locked_tables(chosen.steps)
                     shared = self._project.options.allow_overlapping_runs and not refreshes
-                    owner = Lock(dag_id=_DAG_ID, run_id=self._run_id, shared=shared)
-                    locks = TableLocks(warehouse.shared_states, owner, tables, _LEASE_SECONDS)
-                    locks.acquire_waiting(self._project.settings.wait_timeout, self._stop.requested, warn)
+                    owner = Lock(dag_id=DAG_ID, run_id=self._run_id, shared=shared)
+                    timeout = self._project.settings.wait_timeout
+                    locks = lock_tables(warehouse, owner, tables, timeout, self._stop.requested)
                 with locks.kept_alive(self._stop.lose_tables):
                     self._run_date(warehouse, planned, chosen)
                 if not all(result.passed for result in self._results):
@@ -164,7 +178,7 @@ class _Command:
             warehouse=warehouse,
             run=planned,
             steps=chosen.steps,
-            identity=RunIdentity(dag_id=_DAG_ID, run_id=self._run_id, run_key=date),
+            identity=RunIdentity(dag_id=DAG_ID, run_id=self._run_id, run_key=date),
             should_stop=self._stop.requested,
             dry_run=self._args.dry_run,
             retries=self._args.action_retry_limit,

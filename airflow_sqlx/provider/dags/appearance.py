@@ -10,6 +10,7 @@ COLOURS: dict[Kind, str] = {
     "materialized view": "#e9d2fd",
     "operation": "#feefc3",
     "assertion": "#f1f3f4",
+    "source": "#cbf0f8",
     "unsupported": "#fad2cf",
 }
 _MARKDOWN_ESCAPES = str.maketrans({mark: f"\\{mark}" for mark in "\\`*_[]<>#|~&!$:@"})

@@ -19,12 +19,16 @@ def holds_data(action: Action) -> bool:
     return isinstance(action, Table | Declaration) or (isinstance(action, Operation) and action.has_output)
 
 
+def has_asset(action: Action) -> bool:
+    """Return whether the action's target has a URI. That needs its project, and a connection's is unknown yet."""
+    return holds_data(action) and bool(action.target.project)
+
+
 class Assets:
     """Creates one asset for each table or view, shared by all the tasks that use it."""
 
     def __init__(self, graph: Graph) -> None:
-        # A URI needs the Google Cloud project, and the connection's default is unknown until a task runs.
-        self._relations = {action.target for action in graph.actions if holds_data(action) and action.target.project}
+        self._relations = {action.target for action in graph.actions if has_asset(action)}
         self._cache: dict[Target, Asset] = {}
 
     def of(self, targets: Iterable[Target]) -> list[Asset]:

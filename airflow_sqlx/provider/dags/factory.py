@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from datetime import timedelta
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
@@ -48,15 +49,17 @@ class SqlxDag(ProjectDag):
     :param job_labels: Labels for every job.
     :param deferrable: Wait for jobs in the triggerer. By default, Airflow's `default_deferrable`.
     :param select: The actions to include, with the keys of the run parameters. By default, all.
-    :param assertions: What a failed assertion does: `fail` the run, also `block` its table's readers, `warn`, or
-        `skip`.
-    :param task_args: Rules that give task arguments, such as `pool`, to some `actions` or `tags`.
+    :param assertions: What a failed assertion does: `fail` the run, also `block` its table's readers, also keep
+        the rows out with `gate`, `warn`, or `skip`.
+    :param task_args: Rules that give task arguments, such as `pool`, or `assertions` to some `actions` or `tags`.
     :param group_by_folder: Make a task group for each folder. On by default.
     :param assets: Give tasks inlets and outlets. On by default.
     :param allow_overlapping_runs: Let runs write the same tables at the same time.
     :param transactions: Let a table's pre-operations on its own rows share a transaction with its write.
     :param reloads: By table, what loading a date again does: `{"replace_by": column}`, or `"append"`. By default it
         adds the rows that are missing.
+    :param keep_before_rebuild: How long an incremental table's rows are kept after a rebuild. By default, seven days.
+    :param sources: By declaration, how fresh it must be: `{"fresh_within": ..., "loaded_at": ..., "wait": ...}`.
     :param on_failure: Airflow's notifiers to call when a task fails, each as `{"class": path, "args": {...}}`.
     :param on_warning: The notifiers to call when an assertion only warns.
     :param timezone: The time zone of the schedule, and of the dates in `airflow.yaml`.
@@ -92,6 +95,8 @@ class SqlxDag(ProjectDag):
         allow_overlapping_runs: bool = _FROM_FILE,
         transactions: bool = _FROM_FILE,
         reloads: dict[str, Literal["append"] | dict[str, str | Sequence[str]]] = _FROM_FILE,
+        keep_before_rebuild: timedelta | str | float = _FROM_FILE,
+        sources: dict[str, dict[str, Any]] = _FROM_FILE,
         on_failure: Sequence[dict[str, Any]] = _FROM_FILE,
         on_warning: Sequence[dict[str, Any]] = _FROM_FILE,
         timezone: str | None = _FROM_FILE,
@@ -155,15 +160,17 @@ class SqlxTaskGroup(TaskGroup):
     :param job_labels: Labels for every job.
     :param deferrable: Wait for jobs in the triggerer. By default, Airflow's `default_deferrable`.
     :param select: The actions to include, with the keys of the run parameters. By default, all.
-    :param assertions: What a failed assertion does: `fail` the run, also `block` its table's readers, `warn`, or
-        `skip`.
-    :param task_args: Rules that give task arguments, such as `pool`, to some `actions` or `tags`.
+    :param assertions: What a failed assertion does: `fail` the run, also `block` its table's readers, also keep
+        the rows out with `gate`, `warn`, or `skip`.
+    :param task_args: Rules that give task arguments, such as `pool`, or `assertions` to some `actions` or `tags`.
     :param group_by_folder: Make a task group for each folder. On by default.
     :param assets: Give tasks inlets and outlets. On by default.
     :param allow_overlapping_runs: Let runs write the same tables at the same time.
     :param transactions: Let a table's pre-operations on its own rows share a transaction with its write.
     :param reloads: By table, what loading a date again does: `{"replace_by": column}`, or `"append"`. By default it
         adds the rows that are missing.
+    :param keep_before_rebuild: How long an incremental table's rows are kept after a rebuild. By default, seven days.
+    :param sources: By declaration, how fresh it must be: `{"fresh_within": ..., "loaded_at": ..., "wait": ...}`.
     :param on_failure: Airflow's notifiers to call when a task fails, each as `{"class": path, "args": {...}}`.
     :param on_warning: The notifiers to call when an assertion only warns.
     """
@@ -198,6 +205,8 @@ class SqlxTaskGroup(TaskGroup):
         allow_overlapping_runs: bool = _FROM_FILE,
         transactions: bool = _FROM_FILE,
         reloads: dict[str, Literal["append"] | dict[str, str | Sequence[str]]] = _FROM_FILE,
+        keep_before_rebuild: timedelta | str | float = _FROM_FILE,
+        sources: dict[str, dict[str, Any]] = _FROM_FILE,
         on_failure: Sequence[dict[str, Any]] = _FROM_FILE,
         on_warning: Sequence[dict[str, Any]] = _FROM_FILE,
         **arguments: Any,

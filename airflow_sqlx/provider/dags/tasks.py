@@ -1,5 +1,6 @@
 """Turns a project into tasks. `SqlxDag`, `SqlxTaskGroup`, the loader and the importer all come through here."""
 
+import logging
 import re
 from collections import Counter, defaultdict
 from datetime import timedelta
@@ -22,8 +23,11 @@ from airflow_sqlx.provider.dags.folders import Folder, groups_for
 from airflow_sqlx.provider.dags.trigger_form import add_parameters
 from airflow_sqlx.provider.operators.action import SqlxActionOperator
 from airflow_sqlx.provider.operators.alerts import check_notifiers
-from airflow_sqlx.provider.operators.plan import SqlxFinishOperator, SqlxPlanOperator, plans_of
+from airflow_sqlx.provider.operators.checked import SqlxCheckedOperator
+from airflow_sqlx.provider.operators.plan import CHECKED_SUFFIX, SqlxFinishOperator, SqlxPlanOperator, plans_of
 from airflow_sqlx.runs.project import Project
+
+log = logging.getLogger(__name__)
 
 # Airflow's own rule walks everything downstream of every task, for each run that it creates.
 _DEFAULT_ARGUMENTS = {"weight_rule": "absolute"}
@@ -44,6 +48,7 @@ class ProjectTasks:
         self._parent = parent
         self._dag = parent.dag
         self._assets = Assets(self._parsed.graph) if project.options.assets else None
+        self._checked: list[SqlxCheckedOperator] = []
         self._groups: dict[Folder, TaskGroup] = {}
         inherited = self._dag.default_args | parent.default_args
         self._arguments = {key: value for key, value in _DEFAULT_ARGUMENTS.items() if key not in inherited}
@@ -62,8 +67,12 @@ class ProjectTasks:
                 empty_operator(task_id="done", **self._placement)
             elif only_task_id in self._parsed.outline:
                 self._add(only_task_id, parent)
+            elif (key := only_task_id.removesuffix(CHECKED_SUFFIX)) in self.plan.checked:
+                self._add_checked(key)
         if only_task_id is None:
             self._parsed.check_options()
+            for warning in self._parsed.gate_warnings:
+                log.warning("%s: %s", project.directory, warning)
             check_notifiers(project.entry)
             self.plan.publish_manifest()
             add_parameters(self._dag, plans_of(self._dag), as_guest=not parent.is_root)
@@ -87,6 +96,7 @@ class ProjectTasks:
     def _add_end(self) -> None:
         """Add `finish`, and after it `done`, which starts no worker and lets a failure of `finish` fail the run."""
         last: list[BaseOperator] = [task for task in self._actions.values() if not task.downstream_task_ids]
+        last += self._checked
         finish = self._add_finish()
         done = empty_operator(task_id="done", trigger_rule="none_failed_min_one_success", **self._placement)
         for task in last or [self.plan]:
@@ -101,10 +111,13 @@ class ProjectTasks:
         return {"dag": self._dag, "task_group": self._parent}
 
     def _own_task_arguments(self) -> dict[str, Any]:
-        """Return the arguments of `plan` and `finish`. They need retries: Airflow can fail a task that waits."""
+        return self._placement | self._arguments | self._retries
+
+    @property
+    def _retries(self) -> dict[str, Any]:
+        """The arguments of a task that may wait. It needs retries: Airflow can fail one that is due again soon."""
         inherited = self._dag.default_args | self._parent.default_args
-        retries = {} if inherited.get("retries") else {"retries": 2, "retry_delay": timedelta(seconds=10)}
-        return self._placement | self._arguments | retries
+        return {} if inherited.get("retries") else {"retries": 2, "retry_delay": timedelta(seconds=10)}
 
     def _add_all(self) -> dict[str, SqlxActionOperator]:
         outline, actions = self._parsed.outline, self._parsed.actions
@@ -126,13 +139,20 @@ class ProjectTasks:
                 link(tasks[other], tasks[key])
             if not node.dependencies:
                 link(self.plan, tasks[key])
+        for key, assertions in self.plan.checked.items():
+            name = f"{tasks[key].task_display_name}: checked"
+            self._checked.append(self._add_checked(key, task_display_name=name))
+            for other in (key, *assertions):
+                link(tasks[other], self._checked[-1])
         return tasks
 
     def _add(self, key: str, group: TaskGroup, **arguments: Any) -> SqlxActionOperator:
         action = self._parsed.actions[key]
+        is_source = key in self._parsed.sources
         if self._assets:
-            arguments["inlets"] = self._assets.of(action.dependencies)
-            arguments["outlets"] = [] if action.disabled else self._assets.of([action.target])
+            emits = not (action.disabled or is_source or key in self.plan.checked)
+            arguments["inlets"] = self._assets.of([action.target] if is_source else action.dependencies)
+            arguments["outlets"] = self._assets.of([action.target]) if emits else []
         task = SqlxActionOperator(
             # A folder's group adds no prefix, so that moving a file renames nothing.
             task_id=key if group is self._parent else self.plan.prefix + key,
@@ -142,12 +162,23 @@ class ProjectTasks:
             task_group=group,
             # An action that the run leaves out is skipped, and must not hold up the rest.
             trigger_rule="none_failed",
-            **(self._arguments | self._rules.get(key, {}) | arguments),
+            **(self._arguments | (self._retries if is_source else {}) | self._rules.get(key, {}) | arguments),
         )
         # A worker needs these too: on Airflow 2 it writes them to the task instance.
         node = self._parsed.outline[key]
         task.custom_operator_name, task.ui_color = appearance.kind_label(node), appearance.COLOURS[node.kind]
         return task
+
+    def _add_checked(self, key: str, **arguments: Any) -> SqlxCheckedOperator:
+        assert self._assets is not None
+        return SqlxCheckedOperator(
+            task_id=key + CHECKED_SUFFIX,
+            plan=self.plan,
+            action_id=key,
+            outlets=self._assets.of([self._parsed.actions[key].target]),
+            trigger_rule="none_failed",
+            **(self._own_task_arguments() | arguments),
+        )
 
     def _group(self, chain: tuple[Folder, ...]) -> TaskGroup:
         if not chain:

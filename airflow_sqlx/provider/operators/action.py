@@ -1,7 +1,7 @@
-"""The task of one table, view, operation or assertion."""
+"""The task of one table, view, operation, assertion or source."""
 
 import time
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from msgspec.structs import asdict, replace
@@ -10,7 +10,14 @@ from airflow_sqlx.errors import SqlxError
 from airflow_sqlx.graph.model import Action, Assertion
 from airflow_sqlx.planning.plan import Plan
 from airflow_sqlx.provider.compat.dag_building import callbacks
-from airflow_sqlx.provider.compat.sdk import AirflowException, AirflowSkipException, Context, conf, redact
+from airflow_sqlx.provider.compat.sdk import (
+    AirflowException,
+    AirflowRescheduleException,
+    AirflowSkipException,
+    Context,
+    conf,
+    redact,
+)
 from airflow_sqlx.provider.compat.task_view import TaskView
 from airflow_sqlx.provider.dags.assets import holds_data, lineage
 from airflow_sqlx.provider.operators.alerts import send_alerts
@@ -118,7 +125,7 @@ class SqlxActionOperator(SqlxOperator):
                 plan, planned = project_run.resume()
                 self.report = self._carry_out(project_run, plan, planned)
             except SqlxError as error:
-                result = Result.of_error(self.action_id, error, self.project.options)
+                result = Result.of_error(self.action_id, error, self.project.parsed)
                 self.report = result.report
                 if not result.passed:
                     self._push_report(context, result.message)
@@ -126,6 +133,8 @@ class SqlxActionOperator(SqlxOperator):
                 self.log.warning("%s", error)
                 send_alerts(self.project.options.on_warning, context, "warned", str(error))
         self._push_report(context)
+        if self.report and self.report.restore:
+            self.log.info("To put back the rows from before the rebuild: %s", self.report.restore)
         if self.report and self.report.job:
             self.log.info("%s", _summary(self.report))
             for outlet in self.outlets:
@@ -141,7 +150,15 @@ class SqlxActionOperator(SqlxOperator):
                 f"This action is not in the run's plan. If it is new, clear {self._plan_task_id}."
             )
         action, run = self._planned_action(planned, step), project_run.run
-        load = planned.load(self.action_id, refresh=step.refresh, clearing=run.clearing, history_lost=run.history_lost)
+        if self.action_id in planned.compiled.sources:
+            return self._wait_for_source(project_run, planned)
+        load = planned.load(
+            self.action_id,
+            refresh=step.refresh,
+            waived=step.waived,
+            clearing=run.clearing,
+            history_lost=run.history_lost,
+        )
         warehouse = self._warehouse = project_run.warehouse
         if run.parameters.dry_run:
             report = warehouse.validate(action, load)
@@ -155,6 +172,21 @@ class SqlxActionOperator(SqlxOperator):
                 )
         except JobRunning as running:
             self._defer_to(running.job, project_run.run.ti)
+
+    def _wait_for_source(self, project_run: "ProjectRun", planned: "PlannedRun") -> Report:
+        from airflow_sqlx.runs.sources import SourceStale, check_source
+
+        run, now = project_run.run, datetime.now(UTC)
+        waited = now - (run.airflow.first_reschedule_date() or now)
+        try:
+            report = check_source(
+                project_run.warehouse, planned, self.action_id, waited, dry_run=run.parameters.dry_run
+            )
+        except SourceStale as stale:
+            self.log.info("%s", stale)
+            raise AirflowRescheduleException(datetime.now(UTC) + stale.pause) from None
+        self.log.info("%s: %s.", report.target, report.reason)
+        return report
 
     def _planned_action(self, planned: "PlannedRun", step: "PlannedStep") -> Action:
         """Return the action as it is now, unless a deploy has made it unsafe to run as planned."""

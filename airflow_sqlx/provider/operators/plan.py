@@ -1,10 +1,12 @@
 """The tasks that start and finish a project's part of a run."""
 
+from functools import cached_property
 from typing import Any
 
 from airflow_sqlx.graph.outline import Outline
 from airflow_sqlx.provider.compat.dag_building import PLAN_LINKS, add_tag
 from airflow_sqlx.provider.compat.sdk import DAG, Context
+from airflow_sqlx.provider.dags.assets import has_asset
 from airflow_sqlx.provider.dags.manifest import DAG_TAG, Manifest
 from airflow_sqlx.provider.operators.base import SqlxOperator
 from airflow_sqlx.provider.operators.task_failure import failing_the_task
@@ -13,6 +15,8 @@ from airflow_sqlx.runs.project import Project
 
 # The XCom in which `plan` leaves a `RunPlan`.
 PLAN_KEY = "steps"
+# After an action's task id, the id of the task that emits its asset event.
+CHECKED_SUFFIX = ".checked"
 
 
 class SqlxPlanOperator(SqlxOperator):
@@ -39,6 +43,17 @@ class SqlxPlanOperator(SqlxOperator):
     @property
     def finish_task_id(self) -> str:
         return f"{self.prefix}finish"
+
+    @cached_property
+    def checked(self) -> dict[str, list[str]]:
+        """The actions whose asset events wait for assertions, with those."""
+        parsed = self.project.parsed
+        blocked = parsed.blocking.items() if self.project.options.assets else ()
+        return {
+            key: checks
+            for key, checks in blocked
+            if has_asset(parsed.actions[key]) and not parsed.actions[key].disabled
+        }
 
     def publish_manifest(self) -> None:
         """Store the project's outline in the serialized DAG."""

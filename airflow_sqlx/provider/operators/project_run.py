@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
@@ -14,7 +14,7 @@ from airflow_sqlx.graph.selection import Selected
 from airflow_sqlx.provider.compat.dag_building import only_waits
 from airflow_sqlx.provider.compat.sdk import AirflowSkipException, Context
 from airflow_sqlx.provider.operators.connection import Connection
-from airflow_sqlx.provider.operators.plan import PLAN_KEY, SqlxPlanOperator, plans_of
+from airflow_sqlx.provider.operators.plan import CHECKED_SUFFIX, PLAN_KEY, SqlxPlanOperator, plans_of
 from airflow_sqlx.provider.operators.run_backfill import refreshing_backfill
 from airflow_sqlx.provider.operators.skipping import has_passed
 from airflow_sqlx.provider.operators.task_run import TaskRun
@@ -82,9 +82,18 @@ class ProjectRun:
         # actions beyond it start early, and hide a failure from the run.
         outline = self._plan.outline
         waiting = reachable(selected, dependents_of(outline).__getitem__)
-        self.run.airflow.skip_tasks(
-            [self._plan.prefix + key for key in outline if key not in selected and key not in waiting]
-        )
+        unchosen = [key for key in outline if key not in selected and key not in waiting]
+        unchosen += [
+            key + CHECKED_SUFFIX
+            for key in self._plan.checked.keys() & unchosen
+            if not waiting.intersection(self._plan.checked[key])
+        ]
+        self.run.airflow.skip_tasks([self._plan.prefix + key for key in unchosen])
+
+    def dates(self) -> dict[str, Any]:
+        """Return the run's dates, as its asset events pass them on."""
+        plan = self._stored_plan()
+        return ((plan and plan.facts) or self.run.facts(self._project, self._plan.prefix).facts).dates
 
     def resume(self) -> tuple[RunPlan, PlannedRun]:
         """Return the stored plan and its compiled project. A task that runs alone makes the same plan itself."""
@@ -158,6 +167,7 @@ class ProjectRun:
     def _select(self) -> dict[str, Selected]:
         dag, plans = self._plan.dag, plans_of(self._plan.dag)
         own = {self._plan.task_id, self._plan.finish_task_id, "done", *self._plan.outline}
+        own |= {key + CHECKED_SUFFIX for key in self._plan.checked}
         refuse_unknown_parameters(self.run.conf, dag.params, shared_dag=not own.issuperset(dag.task_dict))
         position = [plan.task_id for plan in plans].index(self._plan.task_id)
         return select_actions(plans, self.run.parameters)[position]

@@ -1,0 +1,140 @@
+"""`airflow-sqlx restore`"""
+
+import shlex
+import sys
+from argparse import ArgumentTypeError, Namespace
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from airflow_sqlx.cli.connection_flags import add_connection_arguments, connect
+from airflow_sqlx.cli.locking import DAG_ID, lock_tables
+from airflow_sqlx.cli.parsing import Parser, UsageError, names
+from airflow_sqlx.cli.project_flags import add_project_arguments, open_project
+from airflow_sqlx.cli.run_dates import new_run_id, plan_for
+from airflow_sqlx.cli.selection_flags import select_or_refuse
+from airflow_sqlx.cli.terminal import confirmed, counted, say
+from airflow_sqlx.errors import SqlxError
+from airflow_sqlx.graph.model import Table, Target
+from airflow_sqlx.graph.selection import Scope
+from airflow_sqlx.planning.dates import DAY, show_ranges
+from airflow_sqlx.planning.keeping import original_of
+from airflow_sqlx.planning.load import Load
+from airflow_sqlx.planning.table_record import read_record
+from airflow_sqlx.planning.table_state import TableState
+from airflow_sqlx.runs.run_plan import PlannedRun
+from airflow_sqlx.runs.sources import in_words
+from airflow_sqlx.warehouse.job_options import RunIdentity
+from airflow_sqlx.warehouse.shared_state import Lock
+
+if TYPE_CHECKING:
+    from airflow_sqlx.warehouse.kept_copies import Restoration
+    from airflow_sqlx.warehouse.session import Warehouse
+
+# A restore can be undone even where rebuilds keep nothing.
+_LEAST_KEPT = timedelta(days=7)
+
+
+def add_arguments(parser: Parser) -> None:
+    add_project_arguments(parser)
+    add_connection_arguments(parser)
+    add = parser.add_argument
+    add("--actions", required=True, nargs="+", type=names, action="extend", metavar="NAME", help="incremental tables")
+    add("--kept", type=_copy_name, metavar="TABLE", help="the copy to put back (default: that of the last rebuild)")
+    add("--yes", action="store_true", help="do not ask")
+
+
+def execute(args: Namespace) -> int:
+    now = datetime.now(UTC)
+    run_id = new_run_id(now)
+    planned = plan_for(open_project(args, to_write=not args.kept), args, args.date or now, run_id)
+    tables = _tables(planned, args)
+    seconds = int((planned.project.options.keep_before_rebuild or _LEAST_KEPT).total_seconds())
+    loads = {key: replace(planned.load(key, refresh=False), keep_seconds=seconds) for key in tables}
+    with connect(args, planned.project, planned.compiled.graph) as warehouse:
+        say(f"Using {warehouse.name}.")
+        restorations = {key: warehouse.restoration(table, args.kept, loads[key]) for key, table in tables.items()}
+        for restoration in restorations.values():
+            say(_describe(restoration, timedelta(seconds=seconds)))
+        if not (args.yes or (sys.stdin.isatty() and confirmed("Restore?"))):
+            raise SqlxError("Nothing was written." + ("" if sys.stdin.isatty() else " To restore, add --yes."))
+        targets, owner = [each.target for each in restorations.values()], Lock(dag_id=DAG_ID, run_id=run_id)
+        locks = lock_tables(warehouse, owner, targets, planned.project.settings.wait_timeout, lambda: False)
+        try:
+            with locks.kept_alive():
+                for key, restoration in restorations.items():
+                    identity = RunIdentity(dag_id=DAG_ID, run_id=run_id, task_id=key)
+                    _restore(warehouse, tables[key], restoration, identity, loads[key])
+        except KeyboardInterrupt:
+            warehouse.cancel()
+            raise
+        finally:
+            locks.release(read_first=False)
+    say("Tables downstream are as they were. Run them again, and backfill any dates that are missing now.")
+    return 0
+
+
+def _restore(
+    warehouse: "Warehouse", table: Table, restoration: "Restoration", identity: RunIdentity, load: Load
+) -> None:
+    undo = warehouse.restore(table, restoration, identity, load)
+    say(f"Restored {restoration.target}.")
+    if undo:
+        say(f"To undo this: {load.restore_command} --kept {shlex.quote(str(undo))}")
+
+
+def _copy_name(text: str) -> Target:
+    parts = text.rsplit(".", 2)
+    if len(parts) < 3 or original_of(copy := Target(*parts)) is None:
+        raise ArgumentTypeError(f"expected a copy's full name, such as project.dataset._sqlx_kept_..., not {text!r}")
+    return copy
+
+
+def _tables(planned: PlannedRun, args: Namespace) -> dict[str, Table]:
+    """Return the tables to restore. A named copy says where its table is, whatever overrides the rebuild ran with."""
+    patterns = tuple(name for group in args.actions for name in group)
+    steps, tables = select_or_refuse(planned.compiled.whole_outline, Scope(actions=patterns)), {}
+    for key in (key for key, step in steps.items() if step.origin == "chosen"):
+        table = planned.compiled.actions[key]
+        if not (isinstance(table, Table) and table.incremental):
+            raise UsageError(f"{key} is not an incremental table, so the next run would replace it. Make it one first.")
+        if table.protected:
+            raise UsageError(f"{key} is protected, and a restore replaces its rows. Take `protected` off for it.")
+        tables[key] = table
+    if original := args.kept and original_of(args.kept):
+        (key, table), *others = tables.items()
+        if others or original.name.removesuffix(table.canonical_target.name)[-1:] not in ("", "_"):
+            raise UsageError(f"--kept names a copy of {original}. Give that table's action alone with --actions.")
+        return {key: replace(table, target=original)}
+    return tables
+
+
+def _describe(restoration: "Restoration", kept_for: timedelta) -> str:
+    state, kept = restoration.state, restoration.kept
+    lines = [
+        str(restoration.target),
+        f"  Will be put back: {_contents(kept)}, as of {_time(kept.creation_time)}, from {restoration.copy.name}",
+    ]
+    if state and state.kind == "TABLE":
+        lines.append(f"  Will be lost: all that was written since. It has {_contents(state)}")
+        lines.append(f"  Those are kept for {in_words(kept_for)}, so that this can be undone")
+    elif state:
+        lines.append(f"  Will be lost: the {(state.kind or '').lower()} of that name")
+    lines += [
+        f"  Another copy, as of {_time(made)}: --kept {shlex.quote(str(copy))}"
+        for copy, made in restoration.others.items()
+    ]
+    return "\n".join(lines)
+
+
+def _contents(state: TableState) -> str:
+    record = read_record(state.labels)
+    if record and record.pending:
+        record = record.with_date(record.pending.moment, record.pending.date_key)
+    dates = ", ".join(dict.fromkeys(show_ranges(record.dates, DAY).split(", "))) if record and record.dates else ""
+    return counted(state.num_rows or 0, "row") + (f", from runs for {dates}" if dates else "")
+
+
+def _time(milliseconds: int) -> str:
+    return f"{datetime.fromtimestamp(milliseconds / 1000, UTC):%Y-%m-%d %H:%M:%S} UTC"

@@ -1,0 +1,33 @@
+"""The task that emits a table's asset event once its assertions have passed."""
+
+from typing import Any
+
+from airflow_sqlx.provider.compat.sdk import AirflowSkipException, Context
+from airflow_sqlx.provider.operators.base import SqlxOperator
+from airflow_sqlx.provider.operators.plan import SqlxPlanOperator, plan_of
+from airflow_sqlx.provider.operators.skipping import REPORT_KEY
+from airflow_sqlx.provider.operators.task_failure import failing_the_task
+
+
+class SqlxCheckedOperator(SqlxOperator):
+    """Follows an action and the assertions that block its readers, and has the action's outlet."""
+
+    custom_operator_name = "Checked"
+    ui_color = "#e8eaed"
+
+    def __init__(self, *, plan: SqlxPlanOperator, action_id: str, **kwargs: Any) -> None:
+        super().__init__(on_failure=plan.on_failure, **kwargs)
+        self._plan_task_id = plan.task_id
+        self._action_task_id = plan.prefix + action_id
+        self.doc_md = "Emits the table's asset event, once the run has written it and its assertions have passed."
+
+    def execute(self, context: Context) -> None:
+        from airflow_sqlx.provider.operators.project_run import ProjectRun
+
+        report = context["ti"].xcom_pull(task_ids=self._action_task_id, key=REPORT_KEY)
+        if not (report and report.get("job") and not report["error"]):
+            raise AirflowSkipException("This run has not written the table.")
+        with failing_the_task(context):
+            dates = ProjectRun(plan_of(self.dag, self._plan_task_id), context).dates()
+        for outlet in self.outlets:
+            context["outlet_events"][outlet].extra["sqlx"] = dates
