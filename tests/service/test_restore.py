@@ -144,13 +144,13 @@ def test_the_copy_is_no_more_readable_and_a_restore_keeps_a_newer_policy(filled)
     assert (filled.ids(), sorted(filled.policies())) == ([1, 2], ["newer", "old"])
 
 
-def test_an_iceberg_table_is_kept_and_restored_in_place(shop):
+def test_an_iceberg_table_is_kept_and_restored_in_place(shop, proxy):
     iceberg = 'iceberg: { connection: "DEFAULT", bucketName: "b", tableFolderRoot: "r", tableFolderSubpath: "s" }'
     shop.write(t=table(iceberg))
     load(shop, 1)
     refresh(shop, 9)
     restore(shop)
-    assert (shop.ids(), "biglakeConfiguration" in shop.table().to_api_repr()) == ([1], True)
+    assert (shop.ids(), proxy.jobs("COPY|DROP TABLE")) == ([1], [])
 
 
 def test_a_refreshing_backfill_keeps_the_state_from_before_it_began(shop):

@@ -102,7 +102,7 @@ class Project:
     def restore(self, copy, retries=0):
         """`restore --kept`, given again where the command died or may succeed later."""
         load = undated(keep_seconds=3600)
-        for left in reversed(range(retries + 1)):
+        while True:
             warehouse, cancels = self.warehouse(), self._dies == "cancelling"
             try:
                 return warehouse.restore(
@@ -111,7 +111,8 @@ class Project:
             except (Killed, ActionFailed) as error:
                 if cancels:
                     warehouse.cancel()
-                if not (left and getattr(error, "retryable", True)):
+                retries -= 1
+                if retries < 0 or not getattr(error, "retryable", True):
                     raise
 
     def succeed(self, identity, report):
