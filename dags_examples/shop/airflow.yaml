@@ -4,3 +4,7 @@ schedule: "@daily"
 start_date: 2026-01-01
 vars:
   day: "{{ local_ds }}"
+run_vars:
+  faulty_export: boolean
+task_args:
+  - {actions: [paid_orders], assertions: gate}

@@ -1,5 +1,7 @@
 """Each way of writing a table, from the command line, judged by the rows that it leaves."""
 
+import re
+
 import pytest
 
 DAY = "DATE '${dataform.projectConfig.vars.day}'"
@@ -102,3 +104,39 @@ def test_the_doctor_finds_no_problem_and_writes_nothing(scratch):
     scratch.run()
     assert "0 problems" in scratch.run(command="doctor")
     assert "_sqlx_doctor" not in [table.table_id for table in scratch.client.list_tables(scratch.dataset)]
+
+
+@pytest.mark.parametrize("flags", [(), ("--full-refresh",)], ids=["append", "rebuild"])
+def test_a_gate_keeps_a_bad_row_out_and_shows_it(scratch, flags):
+    config = 'assertions: { uniqueKey: ["id"] }'
+    scratch.define(incremental("SELECT 1 AS id", config), "assertions: gate")
+    scratch.run()
+    scratch.define(incremental("SELECT id FROM UNNEST([2, 2]) AS id", config), "assertions: gate")
+    rejected = re.search(r"The rows are in (\S+)\.", scratch.run(*flags, code=1))[1]
+    assert scratch.ids() == [1]
+    assert scratch.execute(f"SELECT failing_row FROM `{rejected}`") == [('{"id":2,"index_row_count":2}',)]
+
+
+@pytest.mark.parametrize("layout", [PARTITIONED, ""], ids=["same layout", "other layout"])
+def test_a_refresh_is_undone_more_often_than_clones_can_be_chained(scratch, layout):
+    scratch.define(incremental(config=PARTITIONED), DATED)
+    scratch.run("--date", "2026-01-01")
+    scratch.define(incremental(config=layout), DATED)
+    for _ in range(3):
+        scratch.run("--date", "2026-01-02", "--full-refresh")
+        scratch.run("--actions", "t", "--yes", command="restore")
+    table = scratch.table()
+    assert (scratch.ids(ANY_DAY), table.time_partitioning.field, table.expires) == ([1], "day", None)
+
+
+def test_a_kept_copy_has_the_row_policy(scratch):
+    scratch.define(incremental("SELECT 1 AS id"))
+    scratch.run()
+    policy = scratch.job(
+        "CREATE ROW ACCESS POLICY everyone ON {t} GRANT TO ('allAuthenticatedUsers') FILTER USING (TRUE)"
+    )
+    if policy.error_result:
+        pytest.skip(f"This account may not create the policy: {policy.error_result['message']}")
+    copy = re.search(r"--kept \S+\.(\S+)", scratch.run("--full-refresh"))[1]
+    url = f"{scratch.url().rpartition('/')[0]}/{copy}/rowAccessPolicies"
+    assert len(scratch.api.call("GET", url, dict)["rowAccessPolicies"]) == 1

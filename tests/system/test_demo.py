@@ -21,7 +21,7 @@ from tests.system.servers import wait_until
 DEMO = Path(__file__).parents[2] / "demo"
 
 
-def test_the_demo_shows_three_runs_and_the_protected_history(tmp_path):
+def test_the_demo_shows_three_runs_an_undone_refresh_and_a_closed_gate(tmp_path):
     own_database = tmp_path / "own.db"
     environment = os.environ | {"AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{own_database}"}
     command = [sys.executable, DEMO / "run.py", "--state", tmp_path]
@@ -31,8 +31,10 @@ def test_the_demo_shows_three_runs_and_the_protected_history(tmp_path):
     lines = [" ".join(line.split()) for line in done.stdout.splitlines()]
     assert "shop.orders create 10 incremental 21 rebuild 8" in lines
     assert "shop.price_history create 4 incremental 8 incremental 12" in lines
+    assert "shop.orders has its 21 rows back" in done.stdout
+    assert re.search(r"The gate stopped order .* fails `amount > 0`. paid_orders still has the 8 rows", done.stdout)
     assert lines[-1].endswith("make demo-ui")
-    assert len(lines) < 30
+    assert len(lines) < 35
     assert not own_database.exists()
 
 

@@ -7,11 +7,13 @@ import pytest
 from zetasql.api import Parser
 from zetasql.types import LanguageOptions
 
+from airflow_sqlx.planning import keeping
 from airflow_sqlx.planning.history import DatesAtRisk, Overlap, Repeat
 from airflow_sqlx.planning.load import Load, RunDate
 from airflow_sqlx.planning.plan import Cause
 from airflow_sqlx.planning.planner import plan_action
 from airflow_sqlx.planning.resuming import Progress
+from airflow_sqlx.planning.script import assemble
 from airflow_sqlx.planning.table_planner import Precautions
 from tests.planning.shapes import KnownFacts, action_of, actions_of, column, plan, state
 
@@ -146,3 +148,30 @@ def test_operations_and_assertions(parse, tmp_path, query):
     parse(plan(action_of(tmp_path, parts)).sql)
     assertion = json.dumps({"type": "assertion", "name": NAMES[2], "description": TEXT})
     parse(plan(action_of(tmp_path, f"config {assertion}\n{query}")).sql)
+
+
+@pytest.mark.parametrize("shape", ["table", "append", "merge", "insert-overwrite"])
+def test_gates(parse, tmp_path, shape):
+    config = CONFIGS[shape] | {"assertions": CONFIGS["table"]["assertions"]}
+    for query, operations in zip(QUERIES, ("", OPERATIONS, ""), strict=True):
+        actions = actions_of(tmp_path, source(config, NAMES[2], query, operations))
+        checks = tuple(action for action in actions if getattr(action, "parent", None))
+        (table,) = (action for action in actions if action not in checks)
+        precautions = Precautions(Load(date=RunDate(moment=0), gate=checks))
+        for existing, policies in ((None, []), (STATES[3], []), (STATES[5], ["p"])):
+            sql = plan(table, existing, precautions=precautions, query_columns=OLD, row_policies=policies).sql
+            assert "the gate kept" in sql
+            parse(sql)
+
+
+def test_keeping_and_restoring(parse, tmp_path):
+    target = action_of(tmp_path, source(CONFIGS["append"], NAMES[2], QUERIES[0], "")).target
+    copy, labels = keeping.kept_target(target, "0123456789"), {"a-b": "c"}
+    unusual = [
+        state(*OLD, streamingBuffer={}, description=TEXT),
+        state(*OLD, biglakeConfiguration={}, expirationTime=1),
+    ]
+    for kept, existing in product([*STATES[4:6], *unusual], repeat=2):
+        parse(";\n".join(keeping.keep(target, kept, copy, labels, 60)))
+        parse(assemble([], keeping.put_back(copy, kept, target, existing, labels), [])[0])
+        parse(assemble([], keeping.refill_from(copy, kept, target, existing), [])[0])

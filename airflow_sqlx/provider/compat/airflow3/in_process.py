@@ -13,7 +13,7 @@ class FinishedRun(NamedTuple):
     """The result of `run_dag_in_process`."""
 
     succeeded: bool
-    # By task id, in the order in which the tasks started. Empty if the run failed.
+    # By task id, in the order in which the tasks started.
     xcoms: dict[str, Any]
 
 
@@ -28,8 +28,6 @@ def run_dag_in_process(
     """Parse and run a DAG, and return whether it succeeded and each task's XCom with the key `xcom_key`."""
     dag = cast(DAG, DagBag(dags_folder).dags[dag_id])
     dag_run = dag.test(logical_date=logical_date, run_conf=conf)
-    if dag_run.state != "success":
-        return FinishedRun(succeeded=False, xcoms={})
-    tasks = sorted(dag_run.get_task_instances(), key=lambda task: task.start_date)
+    tasks = sorted((task for task in dag_run.get_task_instances() if task.start_date), key=lambda task: task.start_date)
     xcoms = {task.task_id: task.xcom_pull(task.task_id, key=xcom_key) for task in tasks}
-    return FinishedRun(succeeded=True, xcoms=xcoms)
+    return FinishedRun(succeeded=dag_run.state == "success", xcoms=xcoms)
