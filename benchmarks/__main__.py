@@ -13,12 +13,13 @@ from pathlib import Path
 from benchmarks.bench import Bench, Sizes
 from benchmarks.peers import COSMOS, DATAFORM_CLI, DATAFORM_CORE
 from benchmarks.processes import CommandFailed, Stopwatch
-from benchmarks.rows import compiling, orchestrating, reloading, scaling, traffic
+from benchmarks.rows import compiling, editing, orchestrating, reloading, scaling, traffic
 from benchmarks.table import HEADER
 
 ROWS = {
     "compile": compiling.generated,
     "public": compiling.public,
+    "edit": editing.editing,
     "parse": orchestrating.parse,
     "task": orchestrating.task,
     "traffic": traffic.traffic,

@@ -17,6 +17,8 @@ _COMMANDS = {
     "ls": "List the actions that a selection includes",
     "plan": "Show how each action would be written, without writing",
     "run": "Run a project",
+    "show": "Print an action's rows, or its compiled SQL",
+    "query": "Run SQL that may hold ${ref()}, and print its rows",
     "restore": "Put back a table's rows from before its last rebuild",
     "test": "Run a project's unit tests",
     "doctor": "Check credentials, location, sources and permissions, without writing",

@@ -32,7 +32,9 @@ class Parser(ArgumentParser):
 
     def read(self, argv: list[str]) -> Namespace:
         """Return the parsed arguments. Raise UsageError for an unknown or invalid one."""
-        args, unknown = self.parse_known_args(self._normalize(argv))
+        # Flags may stand between two positional arguments, of which the first is optional.
+        parse = self.parse_known_intermixed_args if len(self._get_positional_actions()) == 2 else self.parse_known_args
+        args, unknown = parse(self._normalize(argv))
         if unknown:
             word = unknown[0].partition("=")[0]
             self.error(f"unknown argument {word!r}.{did_you_mean(word, self._option_string_actions)}")
@@ -50,7 +52,7 @@ class Parser(ArgumentParser):
             elif word.startswith("--no-") and self._is_switch(negated := word.replace("--no-", "--", 1)):
                 word = f"{negated}=false"
             flag, equals, value = word.partition("=")
-            if flag.startswith("--"):
+            if re.fullmatch(r"--[\w-]+", flag):
                 flag = re.sub("[A-Z]", lambda capital: f"-{capital[0].lower()}", flag)
             if self._is_switch(flag) and value in _BOOLEANS:
                 words = [*words, flag] if value == "true" else [earlier for earlier in words if earlier != flag]

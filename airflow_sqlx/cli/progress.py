@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import groupby
 from textwrap import indent
 from typing import TextIO
@@ -22,6 +22,7 @@ from airflow_sqlx.warehouse.report import Report
 
 _STYLES: dict[Status, str] = {
     "succeeded": "green",
+    "unchecked": "yellow",
     "warned": "yellow",
     "failed": "bold red",
     "skipped": "dim",
@@ -43,12 +44,14 @@ class Progress:
         self._started = started
         self._results: list[Result] = []
 
-    def follow(self, results: Iterable[Result]) -> list[Result]:
-        """Print each result as it arrives, and return them all."""
+    def follow(self, results: Iterable[Result], rows_of: Callable[[Report | None], str]) -> list[Result]:
+        """Print each result as it arrives, with any rows that it failed on, and return them all."""
         with Live(console=self._console, get_renderable=self._in_flight, transient=True):
             for result in results:
                 self._results.append(result)
                 self._console.print(self._line(result))
+                if rows := rows_of(result.report):
+                    self._console.print(Text(self._safe(indent(rows, " " * _STATUS_WIDTH))))
         return self._results
 
     def _in_flight(self) -> Group:
@@ -63,6 +66,8 @@ class Progress:
     def _line(self, result: Result) -> Text:
         if result.status == "disabled" or (result.status in ("skipped", "cancelled") and not result.report):
             details, explanation = result.message, ""
+        elif result.status == "unchecked" and result.report:
+            details, explanation = _estimate(result.report), "\n" + indent(result.report.reason, " " * _STATUS_WIDTH)
         else:
             details = _details(result.report, self._chosen.outline[result.id].kind) if result.report else ""
             explanation = result.message and "\n" + indent(result.message, " " * _STATUS_WIDTH)
@@ -74,7 +79,7 @@ class Progress:
 
 
 def _details(report: Report, kind: Kind) -> str:
-    figures = [f"{report.seconds:.1f} s"]
+    figures = [_estimate(report) or f"{report.seconds:.1f} s"]
     if report.rows_written is not None:
         figures.append(counted(report.rows_written, "row"))
     if report.bytes_billed:
@@ -82,6 +87,22 @@ def _details(report: Report, kind: Kind) -> str:
     # Other actions are written the same way on every run.
     reason = f"  ({report.reason})" if kind == "incremental" or not report.wrote else ""
     return f"{report.mode:<13}{', '.join(figures)}{reason}"
+
+
+def _estimate(report: Report) -> str:
+    return "" if report.bytes_estimated is None else f"would scan {decimal(report.bytes_estimated)}"
+
+
+def dry_run_summary(results: Collection[Result]) -> str:
+    """Return the closing line of a dry run."""
+    due = [result for result in results if result.status != "disabled"]
+    unknown = sum(not result.report or result.report.bytes_estimated is None for result in due)
+    rest = f", not counting {counted(unknown, 'action')} that BigQuery cannot estimate yet" if unknown else ""
+    return f"This was a dry run: nothing was written. A real run would scan {decimal(bytes_estimated(due))}{rest}."
+
+
+def bytes_estimated(results: Iterable[Result]) -> int:
+    return sum(result.report.bytes_estimated or 0 for result in results if result.report)
 
 
 def summary(results: Collection[Result], seconds: float) -> str:

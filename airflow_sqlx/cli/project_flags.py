@@ -95,7 +95,9 @@ def zone_of(project: Project) -> tzinfo:
         raise project.entry.error("timezone", f"there is no time zone {name!r}.") from None
 
 
-def compile_for(project: Project, args: Namespace, moment: datetime | None) -> CompiledProject:
+def compile_for(
+    project: Project, args: Namespace, moment: datetime | None, clock: datetime | None = None
+) -> CompiledProject:
     """Compile the project as a DAG's run at `moment` would, or with none, as parsing the DAG would."""
     render = partial(render_outside_airflow, moment=moment, zone=zone_of(project)) if moment else None
     try:
@@ -103,7 +105,7 @@ def compile_for(project: Project, args: Namespace, moment: datetime | None) -> C
     except VariableError as error:
         raise VariableError(f"{FILE_NAME}: {error}. Outside Airflow, give its value with --vars.") from None
     try:
-        return project.compile(variables, moment)
+        return project.compile(variables, clock or moment)
     except CompileError as error:
         raise (error if moment else project.with_placeholder_notes(error, dict(args.vars))) from None
 

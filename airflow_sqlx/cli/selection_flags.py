@@ -1,16 +1,18 @@
 """The flags that are a DAG run's parameters, and the actions that they choose."""
 
 from argparse import ArgumentParser, Namespace
+from datetime import datetime
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
+from airflow_sqlx.cli.file_selection import actions_in, is_path
 from airflow_sqlx.cli.parsing import UsageError, names
-from airflow_sqlx.graph.model import Action
+from airflow_sqlx.graph.model import Action, Declaration
 from airflow_sqlx.graph.outline import Outline, in_order, restrict
 from airflow_sqlx.graph.selection import Scope, Selected, Selection, SelectionError, select
-from airflow_sqlx.runs.project import CompiledProject
+from airflow_sqlx.runs.project import CompiledProject, Project
 
 
 class Chosen(NamedTuple):
@@ -25,15 +27,25 @@ class Chosen(NamedTuple):
 
 
 def add_scope_arguments(parser: ArgumentParser, title: str = "selecting (default: all)", prefix: str = "") -> None:
-    add = parser.add_argument_group(title).add_argument
+    """Add the flags that select. Each is also known with the `prefix`."""
+    group = parser.add_argument_group(title)
+
+    def add(flag: str, **options: Any) -> None:
+        group.add_argument(*dict.fromkeys((f"--{flag}", f"--{prefix}{flag}")), **options)
+
     for key, summary in (
-        ("actions", "by name, dataset.name or * pattern"),
+        ("actions", "by name, dataset.name, * pattern, file or folder"),
         ("tags", "by tag"),
         ("exclude", "leave these actions out"),
     ):
-        add(f"--{prefix}{key}", dest=key, nargs="+", type=names, action="extend", metavar="NAME", help=summary)
-    add(f"--{prefix}include-deps", dest="include_dependencies", action="store_true", help="add everything upstream")
-    add(f"--{prefix}include-dependents", dest="include_dependents", action="store_true", help="add all downstream")
+        add(key, dest=key, nargs="+", type=names, action="extend", metavar="NAME", help=summary)
+    add("include-deps", dest="include_dependencies", action="store_true", help="add everything upstream")
+    add("include-dependents", dest="include_dependents", action="store_true", help="add all downstream")
+
+
+def add_changes_argument(parser: ArgumentParser) -> None:
+    summary = "select the actions whose compiled SQL or config differs from that commit's"
+    parser.add_argument("--changed-since", metavar="GIT_REF", help=summary)
 
 
 def add_selection_arguments(parser: ArgumentParser) -> None:
@@ -68,6 +80,36 @@ def select_or_refuse(outline: Outline, scope: Scope) -> dict[str, Selected]:
         return select(outline, scope)
     except SelectionError as error:
         raise UsageError(str(error)) from None
+
+
+def by_name(
+    scope: Scope, args: Namespace, project: Project, compiled: CompiledProject, moment: datetime | None
+) -> Scope:
+    """Return the scope with the names of actions in place of paths and of `--changed-since`."""
+
+    def named(given: tuple[str, ...], *, readers: bool = False) -> tuple[str, ...]:
+        paths = [name for name in given if is_path(name, project.directory)]
+        found = [action for path in paths for action in actions_in(path, project.directory, compiled.graph)]
+        targets = {action.target for action in found}
+        sources = {action.target for action in found if readers and isinstance(action, Declaration)}
+        actions = (compiled.actions[key] for key in compiled.outline) if paths else ()
+        in_files = (each for each in actions if each.target in targets or sources.intersection(each.dependencies))
+        return (*(name for name in given if name not in paths), *(str(each.target) for each in in_files))
+
+    actions = named(scope.actions, readers=scope.include_dependents)
+    if args.changed_since is not None:
+        from airflow_sqlx.cli.changes import changed_actions
+
+        changed = changed_actions(args, project, moment)
+        actions += tuple(str(compiled.outline[key].target) for key in changed if key in compiled.outline)
+    if not (actions or scope.tags) and (scope.actions or args.changed_since is not None):
+        # Naming nothing would select everything.
+        return Scope(exclude=tuple(str(node.target) for node in compiled.outline.values()))
+    if isinstance(scope, Selection) and scope.full_refresh_tables:
+        if not (tables := named(scope.full_refresh_tables)):
+            raise UsageError("--full-refresh-tables: those files define no table.")
+        scope = replace(scope, full_refresh_tables=tables)
+    return replace(scope, actions=actions, exclude=named(scope.exclude))
 
 
 def choose(compiled: CompiledProject, scope: Scope) -> Chosen:

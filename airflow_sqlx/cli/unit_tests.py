@@ -15,12 +15,15 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from airflow_sqlx.cli.terminal import counted
 from airflow_sqlx.errors import SqlxError
-from airflow_sqlx.graph.model import UnitTest
+from airflow_sqlx.graph.model import Graph, Table, UnitTest
+from airflow_sqlx.planning.plan import PlanError
+from airflow_sqlx.planning.tested_run import TestedRun
 
 if TYPE_CHECKING:
+    from airflow_sqlx.warehouse.rows import Rows
     from airflow_sqlx.warehouse.session import Warehouse
 
-Rows = tuple[Sequence[str], Iterable[Sequence[object]]]
+NamedRows = tuple[Sequence[str], Iterable[Sequence[object]]]
 
 _MAX_ROWS_SHOWN = 20
 
@@ -38,11 +41,11 @@ class Result(NamedTuple):
         return "skipped" if self.test.disabled else "failed" if self.failures else "passed"
 
 
-def run_tests(warehouse: "Warehouse", tests: Iterable[UnitTest], jobs: int) -> list[Result]:
+def run_tests(warehouse: "Warehouse", graph: Graph, jobs: int) -> list[Result]:
     """Run the tests, `jobs` at a time, and return their results in order. Ctrl-C cancels the running queries."""
     with ThreadPoolExecutor(jobs) as pool:
         try:
-            return list(pool.map(partial(_run_test, warehouse), tests))
+            return list(pool.map(partial(_run_test, warehouse, graph), graph.tests))
         except KeyboardInterrupt:
             warehouse.cancel()
             raise
@@ -58,26 +61,42 @@ def describe_results(results: Sequence[Result]) -> str:
     return "\n".join([*lines, f"{counted(len(results), 'unit test')}: {tally or 'nothing to run'}."])
 
 
-def _run_test(warehouse: "Warehouse", test: UnitTest) -> Result:
+def _run_test(warehouse: "Warehouse", graph: Graph, test: UnitTest) -> Result:
     if test.disabled:
         return Result(test)
     started = time.monotonic()
     try:
-        actual = _query(warehouse, test.query, "The query, with the test's inputs,")
-        failures = differences(actual, _query(warehouse, test.expected_query, "The query of the expected rows"))
+        actual = _actual_rows(warehouse, graph, test)
+        expected = _query(warehouse, test.expected_query, "The query of the expected rows")
+        failures = differences((actual.columns, actual.values), (expected.columns, expected.values))
     except SqlxError as error:
         failures = [str(error)]
     return Result(test, failures, time.monotonic() - started)
 
 
-def _query(warehouse: "Warehouse", sql: str, name: str) -> Rows:
+def _actual_rows(warehouse: "Warehouse", graph: Graph, test: UnitTest) -> "Rows":
+    """Return the query's rows or, for an incremental run, those that the table holds after it."""
+    if not test.incremental:
+        return _query(warehouse, test.query, "The query, with the test's inputs,")
+    table = next(each for each in graph.actions if isinstance(each, Table) and each.target == test.incremental.table)
+    run = TestedRun(table, test.query, test.incremental)
+    existing = _query(warehouse, run.existing_rows, "The query of the existing rows").fields
+    given = _query(warehouse, run.probe(), "The query, with the test's inputs,").fields
+    try:
+        script = run.script(existing, given)
+    except PlanError as error:
+        raise SqlxError(f"With the existing rows that the test gives, {error}") from None
+    return _query(warehouse, script, "The incremental run")
+
+
+def _query(warehouse: "Warehouse", sql: str, name: str) -> "Rows":
     try:
         return warehouse.query_rows(sql)
     except SqlxError as error:
         raise SqlxError(f"{name} failed: {error}") from error
 
 
-def differences(actual: Rows, expected: Rows) -> list[str]:
+def differences(actual: NamedRows, expected: NamedRows) -> list[str]:
     """Return a message for each way in which two query results differ.
 
     The order of rows and columns and the case of column names are ignored. Duplicate rows count.
@@ -90,7 +109,7 @@ def differences(actual: Rows, expected: Rows) -> list[str]:
     return [_section(heading, sign, rows) for heading, sign, rows in sections if rows]
 
 
-def _row_texts(result: Rows, columns: Sequence[str]) -> Counter[str]:
+def _row_texts(result: NamedRows, columns: Sequence[str]) -> Counter[str]:
     names = [name.lower() for name in result[0]]
     records = (dict(zip(names, row, strict=True)) for row in result[1])
     return Counter(", ".join(f"{column}={_literal(record[column])}" for column in columns) for record in records)

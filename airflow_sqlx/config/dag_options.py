@@ -124,6 +124,7 @@ class ProjectOptions(SettingOverrides, frozen=True, kw_only=True, forbid_unknown
 
     select: Scope | None = None
     assertions: AssertionPolicy = "fail"
+    log_failing_rows: Annotated[int, Meta(ge=0, le=100)] = 0
     task_args: tuple[TaskRule, ...] = ()
     group_by_folder: bool = True
     assets: bool = True

@@ -1,6 +1,6 @@
 """The types that a project compiles to. They are all that the rest of the package knows of the compiler's result."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from msgspec import Struct, msgpack, structs
@@ -92,6 +92,13 @@ class Sql(Struct, frozen=True, array_like=True, gc=False):
             return self
         text, lengths, lines = SourceMap(self.text, lengths, lines).replace(edits)
         return self.from_segments(text, file, lengths, lines, targets)
+
+    def redirect(self, spans: Sequence[tuple[int, int, Target]]) -> "Sql":
+        """Return the SQL with a reference to another table in each span, given in order by its start and end."""
+        file, lengths, lines, targets = self._decode()
+        edits = [(start, end, f"`{target}`") for start, end, target in spans]
+        text, lengths, lines = SourceMap(self.text, lengths, lines or [-1]).replace(edits)
+        return self.from_segments(text, file, lengths, lines, [*targets, *(target for _, _, target in spans)])
 
     def place_of(self, line: int) -> Place | None:
         """Return the file and line that a line of `text` came from, or None if unknown. Lines count from 1.
@@ -256,23 +263,51 @@ class Unsupported(BaseAction, frozen=True, kw_only=True):
 
 
 Action = Table | Operation | Assertion | Declaration | Unsupported
-_SQL_FIELDS = ("query", "statements", "pre_operations", "post_operations", "where", "script", "incremental")
+_SQL_FIELDS = ("query", "statements", "pre_operations", "post_operations", "script", "incremental", "where")
+
+
+def sql_of(value: object) -> Iterator[Sql]:
+    """Yield all the SQL of an action, the query of its first build first."""
+    if isinstance(value, Sql):
+        yield value
+    elif isinstance(value, tuple):
+        yield from value
+    else:
+        for name in _SQL_FIELDS:
+            yield from sql_of(getattr(value, name, None) or ())
+
+
+def with_sql(value: Any, change: Callable[[Sql], object]) -> Any:
+    """Return an action with each piece of its SQL changed."""
+    if isinstance(value, Sql):
+        return change(value)
+    if isinstance(value, tuple):
+        return tuple(map(change, value))
+    if value is None:
+        return None
+    fields = {name: with_sql(getattr(value, name), change) for name in _SQL_FIELDS if hasattr(value, name)}
+    return structs.replace(value, **fields)
 
 
 def encode_without_origins(action: Action) -> bytes:
     """Encode an action for a digest, with its SQL as plain text, so that SQL that only moved counts as unchanged."""
-    return msgpack.encode(_with_plain_sql(action))
+    # A default is left out of the encoding.
+    return msgpack.encode(with_sql(action, lambda sql: sql if sql is NO_SQL else sql.text))
 
 
-def _with_plain_sql(value: Any) -> Any:
-    if isinstance(value, Sql):
-        return value if value is NO_SQL else value.text  # A default is left out of the encoding.
-    if isinstance(value, tuple) and value and isinstance(value[0], Sql):
-        return tuple(sql.text for sql in value)
-    if isinstance(value, BaseAction | Script | Incremental):
-        fields = {name: _with_plain_sql(getattr(value, name)) for name in _SQL_FIELDS if hasattr(value, name)}
-        return structs.replace(value, **fields)
-    return value
+class IncrementalTest(Frozen, frozen=True, kw_only=True):
+    """What a unit test needs to play an incremental run. In its SQL, self() is the temporary table `TESTED_TABLE`."""
+
+    table: Target
+    # The query that gives the table's rows before the run.
+    existing_rows: str
+    pre_operations: tuple[str, ...]
+    post_operations: tuple[str, ...]
+    where: str
+
+
+# runtime/render.js has the same name.
+TESTED_TABLE = "sqlx_tested_table"
 
 
 class UnitTest(Frozen, frozen=True, kw_only=True):
@@ -287,6 +322,8 @@ class UnitTest(Frozen, frozen=True, kw_only=True):
     canonical_target: Target | None = None
     tags: tuple[str, ...] = ()
     disabled: bool = False
+    # Set if the test gives the table's existing rows. Then `query` is that of an incremental run.
+    incremental: IncrementalTest | None = None
 
 
 class Diagnostic(Frozen, frozen=True, kw_only=True):

@@ -155,7 +155,7 @@ def _nullable(field: Field) -> Field:
 def _converted(parent: str, wanted: Field, given: Field | None) -> str:
     """Return SQL that converts a field to the table's type. BigQuery assigns struct fields by position, not name."""
     if given is None:
-        return f"CAST(NULL AS {_sql_type(wanted)})"
+        return f"CAST(NULL AS {sql_type(wanted)})"
     value = f"{parent}.{quote_name(given.name)}"
     if _same_type(wanted, given):
         return value
@@ -177,17 +177,18 @@ def _struct(value: str, wanted: Field, given: Field) -> str:
     return f"STRUCT({', '.join(fields)})"
 
 
-def _sql_type(field: Field) -> str:
+def sql_type(field: Field) -> str:
+    """Return the field's type as SQL writes it."""
     element = field.type
     if field.fields:
-        element += f"<{', '.join(f'{quote_name(nested.name)} {_sql_type(nested)}' for nested in field.fields)}>"
+        element += f"<{', '.join(f'{quote_name(nested.name)} {sql_type(nested)}' for nested in field.fields)}>"
     elif range_of := field.resource.get("rangeElementType"):
         element += f"<{range_of['type']}>"
     return f"ARRAY<{element}>" if field.repeated else element
 
 
 def _same_type(wanted: Field, given: Field) -> bool:
-    return _sql_type(wanted).lower() == _sql_type(given).lower()
+    return sql_type(wanted).lower() == sql_type(given).lower()
 
 
 def _is_assignable(given: Field, wanted: Field) -> bool:

@@ -38,6 +38,8 @@ class Mode(StrEnum):
     ASSERTION = "assertion"
     SOURCE = "source"
     DISABLED = "disabled"
+    # Only in the report of a dry run.
+    UNCHECKED = "unchecked"
 
 
 class Cause(Enum):

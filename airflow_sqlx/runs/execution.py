@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from airflow_sqlx.errors import SqlxError
 from airflow_sqlx.graph.selection import Selected
 from airflow_sqlx.planning.plan import Mode
+from airflow_sqlx.runs.dry_run import DryRuns
 from airflow_sqlx.runs.project import CompiledProject
 from airflow_sqlx.runs.run_plan import PlannedRun
 from airflow_sqlx.runs.sources import check_source
@@ -22,7 +23,8 @@ from airflow_sqlx.warehouse.report import Report
 if TYPE_CHECKING:
     from airflow_sqlx.warehouse.session import Warehouse
 
-Status = Literal["succeeded", "warned", "failed", "skipped", "cancelled", "disabled"]
+Status = Literal["succeeded", "unchecked", "warned", "failed", "skipped", "cancelled", "disabled"]
+_STATUSES: dict[Mode, Status] = {Mode.DISABLED: "disabled", Mode.UNCHECKED: "unchecked"}
 
 
 class Result(Struct, frozen=True):
@@ -43,7 +45,7 @@ class Result(Struct, frozen=True):
     @property
     def passed(self) -> bool:
         """Whether the actions that depend on it may run."""
-        return self.status in ("succeeded", "warned", "disabled")
+        return self.status in ("succeeded", "unchecked", "warned", "disabled")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +57,8 @@ class Runner:
     steps: dict[str, Selected]
     identity: RunIdentity
     should_stop: Callable[[], bool]
-    dry_run: bool
+    # Set for a dry run.
+    dry_runs: DryRuns | None
     retries: int
     # When each action in flight began.
     started: dict[str, float] = field(default_factory=dict)
@@ -67,7 +70,7 @@ class Runner:
         self.started[action_id] = time.monotonic()
         try:
             report = self._with_retries(action_id)
-            return Result(action_id, "disabled" if report.mode is Mode.DISABLED else "succeeded", report=report)
+            return Result(action_id, _STATUSES.get(report.mode, "succeeded"), report=report)
         except SqlxError as error:
             result = Result.of_error(action_id, error, self.run.compiled)
             cancelled = self.should_stop() and not isinstance(error, AssertionFailed)
@@ -88,9 +91,9 @@ class Runner:
         action, step = self.run.compiled.actions[action_id], self.steps[action_id]
         if action_id in self.run.compiled.sources:
             waited = timedelta(seconds=time.monotonic() - self.waiting_since.setdefault(action_id, time.monotonic()))
-            return check_source(self.warehouse, self.run, action_id, waited, dry_run=self.dry_run)
+            return check_source(self.warehouse, self.run, action_id, waited, dry_run=bool(self.dry_runs))
+        if self.dry_runs:
+            return self.dry_runs.check(action_id)
         load = self.run.load(action_id, refresh=step.refresh, waived=step.waived)
-        if self.dry_run:
-            return self.warehouse.validate(action, load)
         # No success marker is sent, so that the same run id again repeats no write.
         return self.warehouse.run(action, replace(self.identity, task_id=action_id), load)

@@ -78,6 +78,7 @@ class _Statistics(Resource, frozen=True):
     creation_time: int = 0
     end_time: int = 0
     num_child_jobs: int = 0
+    total_bytes_processed: int = 0
     query: _QueryStatistics = _QueryStatistics()
     script: _ScriptStatistics = field(default=_ScriptStatistics(), name="scriptStatistics")
     transaction_info: _Transaction = _Transaction()

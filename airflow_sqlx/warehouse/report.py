@@ -38,6 +38,8 @@ class Report(Struct, frozen=True, kw_only=True):
     # Set where the write compared its rows with the table's: how many were already there, and were not added.
     rows_found: int | None = None
     bytes_billed: int | None = None
+    # Set by a dry run, where the action's inputs exist: what a real run would scan.
+    bytes_estimated: int | None = None
     seconds: float = 0.0
     job: JobReference | None = None
     # Set for an assertion that ran.

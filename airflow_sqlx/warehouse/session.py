@@ -2,29 +2,29 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from datetime import datetime
 from hashlib import sha256
-from typing import Any, cast
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from airflow_sqlx.graph.model import Action, Assertion, Declaration, Graph, Operation, Sql, Table, Target
+from airflow_sqlx.graph.model import Action, Assertion, Declaration, Graph, Operation, Sql, Table, Target, sql_of
 from airflow_sqlx.planning.gate import behind_gate
 from airflow_sqlx.planning.history import repeat_for
 from airflow_sqlx.planning.load import Load
 from airflow_sqlx.planning.modes import Runnable, choose_mode, runnable
-from airflow_sqlx.planning.plan import Cause, Plan, PlanError
+from airflow_sqlx.planning.plan import Cause, Mode, Plan, PlanError
 from airflow_sqlx.planning.planner import plan_action
 from airflow_sqlx.planning.table_planner import Precautions
 from airflow_sqlx.planning.table_record import read_record
+from airflow_sqlx.sql.quoting import quote_name
 from airflow_sqlx.sql.tokens import lines
 from airflow_sqlx.warehouse import job_errors
 from airflow_sqlx.warehouse.account import Account
 from airflow_sqlx.warehouse.action_run import ActionRun, TryOptions
 from airflow_sqlx.warehouse.checkup import Checkup, Finding
-from airflow_sqlx.warehouse.dry_run import dry_run
+from airflow_sqlx.warehouse.dry_run import DryRun
 from airflow_sqlx.warehouse.error_places import describe_error
 from airflow_sqlx.warehouse.errors import ActionFailed
 from airflow_sqlx.warehouse.freshness import newest_data
@@ -36,7 +36,9 @@ from airflow_sqlx.warehouse.ledger import JobLedger, send_success_marker
 from airflow_sqlx.warehouse.lookups import SqlRefused, WarehouseLookups
 from airflow_sqlx.warehouse.report import JobReference, Report
 from airflow_sqlx.warehouse.rest import Api, ApiError, Backoff
+from airflow_sqlx.warehouse.rows import Rows, rows_of_job, stored_rows
 from airflow_sqlx.warehouse.shared_state import SharedStates
+from airflow_sqlx.warehouse.stand_ins import Catalog
 from airflow_sqlx.warehouse.table_history import TableHistory
 from airflow_sqlx.warehouse.tables import Tables, TargetTable
 
@@ -54,6 +56,7 @@ class Warehouse:
 
     def __init__(self, account: Account, options: JobOptions, backoff: Backoff = _DEFAULT_BACKOFF) -> None:
         self.api = Api(account, backoff)
+        self.default_project = account.project
         self._account = account
         self._location = options.location or account.location
         self._tables = Tables(self.api)
@@ -94,19 +97,22 @@ class Warehouse:
                 record = record.with_date(record.pending.moment, record.pending.date_key)
             return self._preview(resolved, table, load, Precautions(load, repeat=repeat_for(record, load)))
 
-    def validate(self, action: Action, load: Load) -> Report:
-        """Have BigQuery check what a first try would send now. Nothing is written."""
+    def validate(self, action: Action, load: Load, upstream: Catalog) -> tuple[Report, Catalog]:
+        """Have BigQuery check the action against what `upstream` would have made, and return what it would make.
+
+        Nothing is written. The report's mode is `unchecked` if BigQuery could not judge all of it.
+        """
         if action.disabled:
-            return self._unwritten(action, _DISABLED)
-        report = None
-        with self._explaining(action, load, lambda: report):
+            return self._unwritten(action, _DISABLED), {}
+        with self._explaining(action, load, statement_line=1):
             resolved = self._resolve(action)
-            table = self._target_table(resolved)
-            plan = self._preview(resolved, table, load)
-            report = self._unwritten(action, plan)
-            for warning in report.warnings:
-                log.warning("%s", warning)
-            return replace(report, reason=f"{plan.reason}; {dry_run(resolved, plan, table, self._jobs)}")
+            verdict = DryRun(resolved, self._target_table(resolved), upstream, self._tables, self._jobs).check(load)
+        report = replace(self._unwritten(action, verdict.plan), bytes_estimated=verdict.bytes_estimated)
+        for warning in report.warnings:
+            log.warning("%s", warning)
+        if verdict.unchecked:
+            return replace(report, mode=Mode.UNCHECKED, reason="\n".join(verdict.unchecked)), verdict.made
+        return replace(report, reason=f"{report.reason}; BigQuery found no error in a dry run"), verdict.made
 
     def run(
         self,
@@ -193,25 +199,41 @@ class Warehouse:
         with _calling(f"ask about job {job}"):
             return self._jobs.get(job).done
 
-    def query_rows(self, sql: str) -> tuple[list[str], list[tuple[Any, ...]]]:
-        """Run a query, and return the names of its columns and its rows as Python values."""
-        from google.api_core.exceptions import GoogleAPIError
-        from google.cloud.bigquery import QueryJob
+    def exists(self, target: Target) -> bool:
+        """Return whether there is a table, a view, a routine or a model of this name."""
+        target = self.in_project(target)
+        with _calling(f"look up {target}"):
+            return self._tables.get(target) is not None or self._tables.is_routine_or_model(target)
 
-        from airflow_sqlx.warehouse.client import client_for
-
+    def query_rows(self, sql: str, limit: int | None = None, source: Action | None = None, folder: str = "") -> Rows:
+        """Run a query or a script, and return its rows. An error is shown at its line in `source`, if there is one."""
+        read = (self.in_project(target) for each in sql_of(source) for target in each.references)
         with _calling("run the query"):
-            job = self._jobs.run(Request(sql), self._location)
+            try:
+                job = self._jobs.run(Request(sql), self._tables.location_of(read) or self._location)
+            except KeyboardInterrupt:
+                self.cancel()
+                raise
+        if job.error and source:
+            raise ActionFailed(describe_error(runnable(source), folder, job.error, sql))
         if job.error:
             failing = lines(sql)[job.error.line - 1 : job.error.line] if job.error.line else []
             raise ActionFailed("\n    ".join((POSITION.sub("", job.error.message), *map(str.strip, failing))))
-        reference = job.reference
-        try:
-            with closing(client_for(self._account)) as client:
-                rows = cast(QueryJob, client.get_job(reference.id, reference.project, reference.location)).result()
-                return [field.name for field in rows.schema], [tuple(row.values()) for row in rows]
-        except GoogleAPIError as error:
-            raise ActionFailed(f"Could not read the query's rows: {error}", retryable=True) from error
+        with _calling("read the query's rows"):
+            return rows_of_job(self.api, job, limit)
+
+    def sample_rows(self, table: Target, limit: int) -> Rows:
+        """Return some rows of a table, for free, or of a view, by a query. Raise ActionFailed if that fails."""
+        table = self.in_project(table)
+        with _calling(f"read {table}"):
+            state = self._tables.get(table)
+            if state and state.kind == "TABLE":
+                return stored_rows(self.api, table, state.schema.fields, limit)
+            sql = f"SELECT * FROM {quote_name(table)} LIMIT {limit}"
+            job = self._jobs.run(Request(sql), (state and state.location) or self._location)
+            if job.error:
+                raise ActionFailed(f"Could not read {table}: {POSITION.sub('', job.error.message)}")
+            return rows_of_job(self.api, job, limit)
 
     def _preview(
         self, action: Runnable, table: TargetTable, load: Load, precautions: Precautions | None = None
@@ -247,14 +269,14 @@ class Warehouse:
 
     @contextmanager
     def _explaining(
-        self, action: Action, load: Load, report: Callable[[], Report | None] = lambda: None
+        self, action: Action, load: Load, report: Callable[[], Report | None] = lambda: None, statement_line: int = 0
     ) -> Iterator[None]:
         try:
             yield
         except PlanError as error:
             raise ActionFailed(job_errors.about(action, str(error)), report=report()) from None
         except SqlRefused as refusal:
-            message = describe_error(self._resolve(action), load.folder, refusal.error, refusal.sql)
+            message = describe_error(self._resolve(action), load.folder, refusal.error, refusal.sql, statement_line)
             message += job_errors.advice(refusal.error.message)
             raise ActionFailed(message, retryable=job_errors.is_retryable(refusal.error), report=report()) from None
         except ApiError as error:

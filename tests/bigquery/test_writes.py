@@ -102,3 +102,18 @@ def test_the_doctor_finds_no_problem_and_writes_nothing(scratch):
     scratch.run()
     assert "0 problems" in scratch.run(command="doctor")
     assert "_sqlx_doctor" not in [table.table_id for table in scratch.client.list_tables(scratch.dataset)]
+
+
+def test_a_dry_run_follows_the_columns_of_tables_that_do_not_exist(scratch):
+    setup = """pre_operations {
+  DECLARE since DEFAULT CURRENT_DATE();
+  CREATE TEMP FUNCTION twice(n INT64) AS (n * 2);
+  CREATE TEMP TABLE work AS SELECT 1 AS id, [STRUCT(since AS day)] AS items
+}"""
+    source = incremental(
+        f"SELECT twice(id) AS id, day FROM work, UNNEST(items) WHERE day >= since\n{setup}", "uniqueKey: ['id']"
+    )
+    scratch.define(source)
+    assert "1 succeeded" in scratch.run("--dry-run")
+    scratch.define(source.replace("1 AS id", "1 AS renamed"))
+    assert "definitions/t.sqlx:2" in scratch.run("--dry-run", code=1)

@@ -100,3 +100,51 @@ def test_columns_match_by_name_and_repeated_rows_count():
 def test_a_long_difference_is_cut_short():
     [message] = differences((["a"], [[n] for n in range(1000)]), (["a"], []))
     assert message.endswith("and 980 more")
+
+
+NEW = 'select id, day, n from ${ref("source")}'
+KEPT, OLD, CHANGED, ADDED = (
+    f"select {key} as id, date '2026-01-0{day}' as day, {n} as n"
+    for key, day, n in ((1, 1, 1), (2, 2, 1), (2, 2, 5), (3, 3, 7))
+)
+RUNS = {
+    "append": ("", NEW, [KEPT, OLD, CHANGED, ADDED]),
+    "watermark": (
+        "",
+        NEW + " ${when(incremental(), `where day > (select max(day) from ${self()})`)}",
+        [KEPT, OLD, ADDED],
+    ),
+    "where": ("", NEW + "\nincremental_where { id > 2 }", [KEPT, OLD, ADDED]),
+    "merge": ('uniqueKey: ["id"]', NEW, [KEPT, CHANGED, ADDED]),
+    "overwrite": (
+        'incrementalStrategy: "INSERT_OVERWRITE", bigquery: {partitionBy: "day"}',
+        NEW,
+        [KEPT, CHANGED, ADDED],
+    ),
+    "delete first": (
+        "",
+        "pre_operations { declare since default (select max(day) from ${self()});\n"
+        "delete from ${self()} where day >= since }\n" + NEW + " where day >= since\n"
+        "post_operations { insert into ${ref('audit')} select 1 }",
+        [KEPT, CHANGED, ADDED],
+    ),
+    "new column": (
+        'onSchemaChange: "EXTEND"',
+        NEW.replace(" n ", " n, 'x' as more ") + " where id = 3",
+        [KEPT + ", null as more", OLD + ", null", ADDED + ", 'x'"],
+    ),
+}
+
+
+@pytest.mark.parametrize(("config", "sql", "expected"), RUNS.values(), ids=RUNS)
+def test_an_incremental_run_is_judged_by_the_table_after_it(cli, project, bigquery, dataset, config, sql, expected):
+    def check(rows):
+        inputs = f'input "source" {{ {CHANGED} union all {ADDED} }}\ninput "t" {{ {KEPT} union all {OLD} }}\n'
+        return f'config {{type: "test", dataset: "t"}}\n{inputs}{" union all ".join(rows)}'
+
+    table = f'config {{type: "incremental", {config}}}\n{sql}'
+    folder = project(source=SOURCE, audit=SOURCE, t=table, right=check(expected), wrong=check(expected[:-1]))
+    right, wrong = cli("test", folder, "--json").json()
+    assert (right["messages"], wrong["messages"][0].startswith("Not expected (1 row)")) == ([], True)
+    with pytest.raises(NotFound):
+        bigquery.get_dataset(dataset)

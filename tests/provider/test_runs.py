@@ -110,6 +110,34 @@ def test_a_dry_run_writes_nothing_but_finds_bad_sql(airflow, nothing_written):
     assert nothing_written()
 
 
+def test_each_task_of_a_dry_run_sees_the_new_columns_upstream(airflow, nothing_written, dataset):
+    function = "create function ${self()}(x int64) as (x * 2)"
+    airflow.project(
+        table("a", "select 1 as renamed")
+        | table("twice", function, "hasOutput: true")
+        | table("b", "select *, ${ref('twice')}(renamed) as more from ${ref('a')}", 'type: "view"')
+        | table("old", "select more,\nn\nfrom ${ref('b')}")
+        | table("dynamic", "execute immediate 'select 1'", 'dependencies: ["b"]')
+        | table("new", "select renamed, more from ${ref('b')}", 'type: "table", dependencies: ["dynamic"]')
+    )
+    run = airflow.run({"dry_run": True})
+    assert (run.with_state("failed"), run.with_state("skipped")) == ({"old"}, {"dynamic"})
+    assert run.xcom(f"{dataset}.old")["error"].startswith("definitions/old.sqlx:3: ")
+    assert run.xcom(f"{dataset}.dynamic")["mode"] == "unchecked"
+    assert run.states[f"{dataset}.new"] == "success"
+    assert nothing_written()
+
+
+@pytest.mark.parametrize("options", ["", "log_failing_rows: 2"])
+def test_failing_rows_reach_the_log_only_if_the_dag_asks(airflow, dataset, capfd, options):
+    check = table("check", "select concat('ann', '@example.com') as email", 'type: "assertion"')
+    airflow.project(check | {"airflow.yaml": options})
+    run = airflow.run()
+    assert run.state == "failed"
+    assert ("ann@example.com" in "".join(capfd.readouterr())) == bool(options)
+    assert "ann@example.com" not in str(run.xcom(f"{dataset}_checks.check"))
+
+
 @pytest.mark.parametrize(
     ("policy", "run_state", "dependent"),
     [("fail", "failed", "success"), ("block", "failed", "upstream_failed"), ("warn", "success", "success")],

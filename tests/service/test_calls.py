@@ -83,14 +83,6 @@ def test_a_failure_shows_the_jobs_own_error_when_the_calls_after_it_fail(shop, p
     assert "Division by zero" in shop.fail()
 
 
-def test_a_dry_run_says_where_bigquery_stops_checking(shop):
-    shop.write(t="CREATE TABLE {ds}.t AS SELECT 1 AS id;\nINSERT INTO {ds}.t SELECT missing")
-    shop.execute("SELECT 1")
-    output = shop.run("--dry-run")
-    assert "validated only in part" in output
-    assert "found no error" not in output
-
-
 def test_the_location_in_dataforms_credentials_comes_before_the_default(shop, proxy, monkeypatch):
     from google.auth.credentials import AnonymousCredentials
 

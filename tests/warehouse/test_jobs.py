@@ -201,7 +201,8 @@ def test_a_signal_handler_cancels_the_job_and_nothing_more_is_sent(project, prox
 
 
 def test_faults_outside_an_action_are_the_users_errors_too(project, proxy):
-    assert project.warehouse().query_rows("SELECT 1 AS a, ['x'] AS b") == (["a", "b"], [(1, ["x"])])
+    found = project.warehouse().query_rows("SELECT 1 AS a, ['x'] AS b")
+    assert (found.columns, found.values) == (["a", "b"], [(1, ["x"])])
     with pytest.raises(ActionFailed, match="typo"):
         project.warehouse().query_rows("SELECT typo")
     proxy.lose_reply("jobs.insert", times=ALWAYS)

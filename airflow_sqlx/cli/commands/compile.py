@@ -12,7 +12,13 @@ from msgspec.structs import replace
 
 from airflow_sqlx.cli.parsing import Parser, UsageError
 from airflow_sqlx.cli.project_flags import add_project_arguments, load_project
-from airflow_sqlx.cli.selection_flags import add_scope_arguments, scope_from, select_or_refuse
+from airflow_sqlx.cli.selection_flags import (
+    add_changes_argument,
+    add_scope_arguments,
+    by_name,
+    scope_from,
+    select_or_refuse,
+)
 from airflow_sqlx.cli.terminal import aligned, counted, say, say_json, warn
 from airflow_sqlx.compiler.dataform_json import errors_json, graph_json
 from airflow_sqlx.compiler.diagnostics import CompileError
@@ -34,6 +40,7 @@ def add_arguments(parser: Parser) -> None:
     detail("--verbose", action="store_true", help="also print the time that compiling took")
     parser.add_argument("--watch", action="store_true", help="compile again whenever a file changes")
     add_scope_arguments(parser, "printing only some actions", prefix="output-")
+    add_changes_argument(parser)
 
 
 def execute(args: Namespace) -> int:
@@ -53,7 +60,8 @@ def execute(args: Namespace) -> int:
 def _compile_and_print(args: Namespace) -> None:
     started = time.monotonic()
     try:
-        graph = _narrowed(load_project(args)[1].graph, scope_from(args))
+        project, compiled = load_project(args)
+        graph = _narrowed(compiled.graph, by_name(scope_from(args), args, project, compiled, args.date))
     except CompileError as error:
         if args.json:
             say_json(errors_json(error))

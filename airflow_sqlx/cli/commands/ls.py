@@ -6,19 +6,27 @@ import msgspec
 
 from airflow_sqlx.cli.parsing import Parser
 from airflow_sqlx.cli.project_flags import add_project_arguments, load_project
-from airflow_sqlx.cli.selection_flags import Chosen, add_scope_arguments, choose, scope_from
+from airflow_sqlx.cli.selection_flags import (
+    Chosen,
+    add_changes_argument,
+    add_scope_arguments,
+    by_name,
+    choose,
+    scope_from,
+)
 from airflow_sqlx.cli.terminal import aligned, say, say_json
 
 
 def add_arguments(parser: Parser) -> None:
     add_project_arguments(parser)
     add_scope_arguments(parser)
+    add_changes_argument(parser)
     parser.add_argument("--json", action="store_true", help="print the list as JSON")
 
 
 def execute(args: Namespace) -> int:
-    _, compiled = load_project(args)
-    chosen = choose(compiled, scope_from(args))
+    project, compiled = load_project(args)
+    chosen = choose(compiled, by_name(scope_from(args), args, project, compiled, args.date))
     if args.json:
         say_json(msgspec.json.encode([_entry(chosen, action_id) for action_id in chosen.steps]))
     elif chosen.steps:

@@ -10,10 +10,18 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from airflow_sqlx.cli.connection_flags import add_connection_arguments, connect
+from airflow_sqlx.cli.defer_flags import add_defer_argument, deferred
 from airflow_sqlx.cli.parsing import Parser
 from airflow_sqlx.cli.project_flags import add_project_arguments, open_project, show_warnings
 from airflow_sqlx.cli.run_dates import plan_for
-from airflow_sqlx.cli.selection_flags import Chosen, add_selection_arguments, choose, selection_from
+from airflow_sqlx.cli.selection_flags import (
+    Chosen,
+    add_changes_argument,
+    add_selection_arguments,
+    by_name,
+    choose,
+    selection_from,
+)
 from airflow_sqlx.cli.terminal import aligned, say, say_json
 from airflow_sqlx.errors import SqlxError
 from airflow_sqlx.graph.selection import Origin
@@ -38,6 +46,8 @@ class _Entry(msgspec.Struct):
 def add_arguments(parser: Parser) -> None:
     add_project_arguments(parser)
     add_selection_arguments(parser)
+    add_changes_argument(parser)
+    add_defer_argument(parser)
     add_connection_arguments(parser)
     parser.add_argument("--sql", action="store_true", help="also show the SQL that each action would send")
     parser.add_argument("--json", action="store_true", help="print the plan, with its SQL, as JSON")
@@ -47,8 +57,9 @@ def execute(args: Namespace) -> int:
     planned = plan_for(open_project(args, to_write=True), args, args.date or datetime.now(UTC))
     project, compiled = planned.project, planned.compiled
     show_warnings(compiled, args)
-    chosen = choose(compiled, selection_from(args))
+    chosen = choose(compiled, by_name(selection_from(args), args, project, compiled, planned.facts.clock))
     with connect(args, project, compiled.graph) as warehouse, ThreadPoolExecutor(args.jobs) as pool:
+        planned = deferred(args, planned, chosen.steps, warehouse)
         entries = list(pool.map(partial(_plan, warehouse, planned, chosen), chosen.steps))
     if args.json:
         say_json(msgspec.json.encode(entries))
@@ -58,7 +69,7 @@ def execute(args: Namespace) -> int:
 
 
 def _plan(warehouse: "Warehouse", planned: PlannedRun, chosen: Chosen, action_id: str) -> _Entry:
-    action, step = chosen.actions[action_id], chosen.steps[action_id]
+    action, step = planned.compiled.actions[action_id], chosen.steps[action_id]
     entry = partial(_Entry, action_id, str(action.target), step.origin)
     try:
         plan = warehouse.plan(action, planned.load(action_id, refresh=step.refresh, waived=step.waived))

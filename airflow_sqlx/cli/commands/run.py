@@ -5,14 +5,16 @@ import time
 from argparse import Namespace
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import partial
 from typing import TYPE_CHECKING
 
 import msgspec
 
 from airflow_sqlx.cli.connection_flags import add_connection_arguments, connect
+from airflow_sqlx.cli.defer_flags import add_defer_argument, deferred
 from airflow_sqlx.cli.locking import DAG_ID, lock_tables
 from airflow_sqlx.cli.parsing import Parser, UsageError, duration, whole_number
-from airflow_sqlx.cli.progress import Progress, bytes_billed, summary, tables_written
+from airflow_sqlx.cli.progress import Progress, bytes_billed, bytes_estimated, dry_run_summary, summary, tables_written
 from airflow_sqlx.cli.project_flags import add_project_arguments, open_project, show_warnings
 from airflow_sqlx.cli.run_dates import (
     add_range_arguments,
@@ -22,7 +24,14 @@ from airflow_sqlx.cli.run_dates import (
     plan_for,
     schedule_of,
 )
-from airflow_sqlx.cli.selection_flags import Chosen, add_selection_arguments, choose, selection_from
+from airflow_sqlx.cli.selection_flags import (
+    Chosen,
+    add_changes_argument,
+    add_selection_arguments,
+    by_name,
+    choose,
+    selection_from,
+)
 from airflow_sqlx.cli.stopping import Stop
 from airflow_sqlx.cli.terminal import INTERRUPTED, confirmed, say, say_json, warn
 from airflow_sqlx.cli.unit_tests import describe_results, run_tests
@@ -31,7 +40,9 @@ from airflow_sqlx.planning.dates import show
 from airflow_sqlx.planning.load import Backfill, Novelty
 from airflow_sqlx.planning.table_record import digest
 from airflow_sqlx.runs.backfill import new_backfill
+from airflow_sqlx.runs.dry_run import DryRuns
 from airflow_sqlx.runs.execution import Result, Runner
+from airflow_sqlx.runs.failing_rows import failing_rows
 from airflow_sqlx.runs.listing import describe, effect_of
 from airflow_sqlx.runs.run_plan import PlannedRun
 from airflow_sqlx.runs.scheduling import schedule
@@ -46,13 +57,16 @@ if TYPE_CHECKING:
 def add_arguments(parser: Parser) -> None:
     add_project_arguments(parser)
     add_selection_arguments(parser)
+    add_changes_argument(parser)
+    add_defer_argument(parser)
     add_range_arguments(parser)
     add_connection_arguments(parser)
     add = parser.add_argument
-    add("--dry-run", action="store_true", help="have BigQuery validate what it can, and write nothing")
+    add("--dry-run", action="store_true", help="check the SQL against the new schemas, and write nothing")
     add("--yes", action="store_true", help="in a terminal, rebuild incremental tables without asking")
     add("--run-tests", action="store_true", help="run the unit tests first, and nothing else if one fails")
     add("--json", action="store_true", help="print the result as JSON, and the progress on standard error")
+    add("--failing-rows", type=whole_number, default=5, metavar="N", help="rows of a failed assertion to print")
     add("--run-id", metavar="ID", help="go on with an earlier run, repeating no write that it made")
     add("--action-retry-limit", type=whole_number, default=0, metavar="N", help="more tries after a transient error")
     add("--execution-timeout", type=duration, metavar="2h", help="cancel the run after this long")
@@ -84,7 +98,7 @@ class _Command:
     def execute(self) -> int:
         first = self._plan_for(self._range[0] if self._range else self._args.date or self._now)
         show_warnings(first.compiled, self._args)
-        chosen = choose(first.compiled, selection_from(self._args))
+        chosen = self._choose(first)
         with connect(self._args, self._project, first.compiled.graph) as warehouse:
             self._warehouse_name = warehouse.name
             say(f"Using {warehouse.name}.", self._stream)
@@ -92,7 +106,7 @@ class _Command:
             if self._args.run_tests:
                 self._run_unit_tests(warehouse, first)
             with self._stop.on_signals():
-                self._run_dates(warehouse, first)
+                self._run_dates(warehouse, first, chosen)
         return self._conclude()
 
     def _plan_for(self, moment: datetime, backfill: Backfill | None = None) -> PlannedRun:
@@ -113,17 +127,22 @@ class _Command:
         if not confirmed(f"These tables will be rebuilt:\n{tables}{undo} Rebuild them?"):
             raise SqlxError("Nothing was written.")
 
+    def _choose(self, planned: PlannedRun) -> Chosen:
+        args, compiled = self._args, planned.compiled
+        return choose(compiled, by_name(selection_from(args), args, self._project, compiled, planned.facts.clock))
+
     def _run_unit_tests(self, warehouse: "Warehouse", planned: PlannedRun) -> None:
-        results = run_tests(warehouse, planned.compiled.graph.tests, self._args.jobs)
+        results = run_tests(warehouse, planned.compiled.graph, self._args.jobs)
         say(describe_results(results), self._stream)
         if any(result.failures for result in results):
             raise SqlxError("Nothing was run, because a unit test failed.")
 
-    def _run_dates(self, warehouse: "Warehouse", first: PlannedRun) -> None:
+    def _run_dates(self, warehouse: "Warehouse", first: PlannedRun, chosen: Chosen) -> None:
         locks = None
         try:
             for planned in self._planned_dates(warehouse, first):
-                chosen = choose(planned.compiled, selection_from(self._args))
+                chosen = chosen if planned is first else self._choose(planned)
+                planned = deferred(self._args, planned, chosen.steps, warehouse)
                 refreshes = any(step.refresh for step in chosen.steps.values())
                 listing = describe(chosen.outline, chosen.steps)
                 if self._range:
@@ -174,17 +193,19 @@ class _Command:
 
     def _run_date(self, warehouse: "Warehouse", planned: PlannedRun, chosen: Chosen) -> None:
         date = planned.facts.clock.isoformat() if self._range else ""
+        refreshes = {key: step.refresh for key, step in chosen.steps.items()}
         runner = Runner(
             warehouse=warehouse,
             run=planned,
             steps=chosen.steps,
             identity=RunIdentity(dag_id=DAG_ID, run_id=self._run_id, run_key=date),
             should_stop=self._stop.requested,
-            dry_run=self._args.dry_run,
+            dry_runs=DryRuns(warehouse, planned, refreshes) if self._args.dry_run else None,
             retries=self._args.action_retry_limit,
         )
         ending = schedule(chosen.dependencies(), runner, self._args.jobs)
-        for result in Progress(self._stream, chosen, runner.started).follow(ending):
+        rows_of = partial(failing_rows, warehouse, limit=self._args.failing_rows)
+        for result in Progress(self._stream, chosen, runner.started).follow(ending, rows_of):
             self._results.append(result)
             report = result.report.as_dict() if result.report else {}
             target = str((result.report or chosen.actions[result.id]).target)
@@ -195,22 +216,28 @@ class _Command:
         results, seconds = self._results, time.monotonic() - self._began
         passed = all(result.passed for result in results)
         cancelled = any(result.status == "cancelled" for result in results)
+        unchecked = any(result.status == "unchecked" for result in results)
         say(summary(results, seconds), self._stream)
         if cancelled and not self._stop.interrupted:
             warn(self._stop.cause)
         if self._args.dry_run:
-            say("This was a dry run: nothing was written.", self._stream)
+            say(dry_run_summary(results), self._stream)
         elif not passed:
             say(f"To go on without repeating what was written, run again with --run-id {self._run_id}", self._stream)
         if self._args.json:
             document = {
-                "status": "succeeded" if passed else "cancelled" if cancelled else "failed",
+                "status": ("unchecked" if unchecked else "succeeded")
+                if passed
+                else "cancelled"
+                if cancelled
+                else "failed",
                 "run_id": self._run_id,
                 "warehouse": self._warehouse_name,
                 "tables_written": list(map(str, tables_written(results))),
                 "dry_run": self._args.dry_run,
                 "seconds": round(seconds, 3),
                 "bytes_billed": bytes_billed(results),
+                "bytes_estimated": bytes_estimated(results) if self._args.dry_run else None,
                 "actions": self._entries,
             }
             say_json(msgspec.json.encode(document))

@@ -29,7 +29,7 @@ def execute(args: Namespace) -> int:
     if not compiled.graph.tests:
         raise SqlxError('The project has no unit tests. One is a SQLX file with `type: "test"` in its config.')
     with connect(args, project, compiled.graph) as warehouse:
-        results = run_tests(warehouse, compiled.graph.tests, args.jobs)
+        results = run_tests(warehouse, compiled.graph, args.jobs)
     if args.json:
         entries = [{"name": r.test.name, "successful": not r.failures, "messages": r.failures} for r in results]
         say_json(msgspec.json.encode(entries))

@@ -8,7 +8,7 @@ from airflow_sqlx.compiler.diagnostics import Problems
 from airflow_sqlx.compiler.engine.sandbox import Rendered
 from airflow_sqlx.compiler.linking.action_config import TABLES, Config, Reference
 from airflow_sqlx.compiler.linking.naming import Names, Node
-from airflow_sqlx.graph.model import Place, Target, UnitTest
+from airflow_sqlx.graph.model import IncrementalTest, Place, Target, UnitTest
 
 
 class UnitTestPair(Struct):
@@ -21,6 +21,16 @@ class UnitTestPair(Struct):
         """Return the graph's unit test, given its rendered SQL."""
         config, table = self.config, self.tested.known_as
         query, expected = (statement.text for statement in sql.statements)
+        incremental = None
+        if sql.incremental:
+            existing, before, after = sql.incremental
+            incremental = IncrementalTest(
+                table=self.tested.target,
+                existing_rows=existing.text,
+                pre_operations=tuple(each.text for each in before),
+                post_operations=tuple(each.text for each in after),
+                where=sql.where.text if sql.where else "",
+            )
         if not expected.strip():
             problems.error(config.place, "The test needs a query that gives the expected rows.")
         return UnitTest(
@@ -31,6 +41,7 @@ class UnitTestPair(Struct):
             canonical_target=Target(table.project, table.dataset, config.name),
             tags=config.tags,
             disabled=config.disabled,
+            incremental=incremental,
         )
 
 

@@ -51,6 +51,7 @@ class SqlxDag(ProjectDag):
     :param select: The actions to include, with the keys of the run parameters. By default, all.
     :param assertions: What a failed assertion does: `fail` the run, also `block` its table's readers, also keep
         the rows out with `gate`, `warn`, or `skip`.
+    :param log_failing_rows: How many of a failed assertion's rows go into its task's log. By default, none.
     :param task_args: Rules that give task arguments, such as `pool`, or `assertions` to some `actions` or `tags`.
     :param group_by_folder: Make a task group for each folder. On by default.
     :param assets: Give tasks inlets and outlets. On by default.
@@ -89,6 +90,7 @@ class SqlxDag(ProjectDag):
         deferrable: bool | None = _FROM_FILE,
         select: dict[str, Any] | None = _FROM_FILE,
         assertions: AssertionPolicy = _FROM_FILE,
+        log_failing_rows: int = _FROM_FILE,
         task_args: Sequence[dict[str, Any]] = _FROM_FILE,
         group_by_folder: bool = _FROM_FILE,
         assets: bool = _FROM_FILE,
@@ -162,6 +164,7 @@ class SqlxTaskGroup(TaskGroup):
     :param select: The actions to include, with the keys of the run parameters. By default, all.
     :param assertions: What a failed assertion does: `fail` the run, also `block` its table's readers, also keep
         the rows out with `gate`, `warn`, or `skip`.
+    :param log_failing_rows: How many of a failed assertion's rows go into its task's log. By default, none.
     :param task_args: Rules that give task arguments, such as `pool`, or `assertions` to some `actions` or `tags`.
     :param group_by_folder: Make a task group for each folder. On by default.
     :param assets: Give tasks inlets and outlets. On by default.
@@ -199,6 +202,7 @@ class SqlxTaskGroup(TaskGroup):
         deferrable: bool | None = _FROM_FILE,
         select: dict[str, Any] | None = _FROM_FILE,
         assertions: AssertionPolicy = _FROM_FILE,
+        log_failing_rows: int = _FROM_FILE,
         task_args: Sequence[dict[str, Any]] = _FROM_FILE,
         group_by_folder: bool = _FROM_FILE,
         assets: bool = _FROM_FILE,

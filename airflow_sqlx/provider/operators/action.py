@@ -4,11 +4,12 @@ import time
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from msgspec import json
 from msgspec.structs import asdict, replace
 
 from airflow_sqlx.errors import SqlxError
 from airflow_sqlx.graph.model import Action, Assertion
-from airflow_sqlx.planning.plan import Plan
+from airflow_sqlx.planning.plan import Mode, Plan
 from airflow_sqlx.provider.compat.dag_building import callbacks
 from airflow_sqlx.provider.compat.sdk import (
     AirflowException,
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 
 # Airflow drops a deferral's own arguments when it times out.
 _DEFERRED_JOB_KEY = "deferred_job"
+_SCHEMAS_KEY = "dry_run_schemas"
 
 
 class SqlxActionOperator(SqlxOperator):
@@ -116,7 +118,9 @@ class SqlxActionOperator(SqlxOperator):
         # What only a running task needs is not imported when a DAG is parsed.
         from airflow_sqlx.provider.operators.project_run import ProjectRun
         from airflow_sqlx.runs.execution import Result
+        from airflow_sqlx.runs.failing_rows import failing_rows
 
+        options = self.project.options
         plan_task = plan_of(self.dag, self._plan_task_id)
         project_run = ProjectRun(plan_task, context)
         project_run.skip_if_plan_was()
@@ -127,6 +131,8 @@ class SqlxActionOperator(SqlxOperator):
             except SqlxError as error:
                 result = Result.of_error(self.action_id, error, self.project.parsed)
                 self.report = result.report
+                if self._warehouse and (rows := failing_rows(self._warehouse, self.report, options.log_failing_rows)):
+                    self.log.warning("Some of the failing rows:\n%s", rows)
                 if not result.passed:
                     self._push_report(context, result.message)
                     raise
@@ -143,6 +149,8 @@ class SqlxActionOperator(SqlxOperator):
             # Airflow emits an event for every outlet that the task still has when it succeeds.
             self.outlets = []
         skip_unchosen_below(project_run.run, self.action_id, plan_task.outline, plan.steps, plan_task.prefix)
+        if self.report and self.report.mode is Mode.UNCHECKED:
+            raise AirflowSkipException(f"The dry run could not check all of this action: {self.report.reason}")
 
     def _carry_out(self, project_run: "ProjectRun", plan: "RunPlan", planned: "PlannedRun") -> Report:
         if (step := plan.steps.get(self.action_id)) is None:
@@ -161,7 +169,7 @@ class SqlxActionOperator(SqlxOperator):
         )
         warehouse = self._warehouse = project_run.warehouse
         if run.parameters.dry_run:
-            report = warehouse.validate(action, load)
+            report = self._dry_run(project_run, plan, planned)
             self.log.info("Dry run of %s: %s (%s). SQL:\n%s", report.target, report.mode, report.reason, report.sql)
             return report
         try:
@@ -186,6 +194,28 @@ class SqlxActionOperator(SqlxOperator):
             self.log.info("%s", stale)
             raise AirflowRescheduleException(datetime.now(UTC) + stale.pause) from None
         self.log.info("%s: %s.", report.target, report.reason)
+        return report
+
+    def _dry_run(self, project_run: "ProjectRun", plan: "RunPlan", planned: "PlannedRun") -> Report:
+        """Check the action against what the tasks before it would have made, and pass on what it would."""
+        from airflow_sqlx.runs.dry_run import DryRuns
+        from airflow_sqlx.warehouse.stand_ins import Catalog
+
+        ti, prefix = project_run.run.ti, plan_of(self.dag, self._plan_task_id).prefix
+
+        def recall(action_id: str) -> Catalog | None:
+            stored = ti.xcom_pull(task_ids=prefix + action_id, key=_SCHEMAS_KEY)
+            return json.decode(stored, type=Catalog) if stored else None
+
+        refreshes = {key: step.refresh for key, step in plan.steps.items()}
+        dry_runs = DryRuns(project_run.warehouse, planned, refreshes, recall)
+        report = dry_runs.check(self.action_id)
+        made = dry_runs.made[self.action_id]
+        # A function's SQL may hold a secret, so its callers work it out for themselves.
+        if not any(each.definitions for each in made.values()):
+            ti.xcom_push(_SCHEMAS_KEY, json.encode(made).decode())
+        if report.bytes_estimated is not None:
+            self.log.info("A real run would scan %s bytes.", f"{report.bytes_estimated:,}")
         return report
 
     def _planned_action(self, planned: "PlannedRun", step: "PlannedStep") -> Action:

@@ -166,7 +166,7 @@ class InTransaction:
 def run_merge(original: Function, cursor: Any, tree: Any, context: Any) -> Any:
     """Run a MERGE, also inside a transaction, and note whether it filters on the target's partition column."""
     running = current_script.get()
-    partitioning = tables.load(*query._target(tree, context)).timePartitioning
+    partitioning = tables.load(*query._target(tree, context)).timePartitioning if tree.this.db else None
     conditions = [tree.args["on"], *(when.args.get("condition") for when in tree.args["whens"].expressions)]
     columns = {column.name.lower() for each in conditions if each for column in each.find_all(exp.Column)}
     filtered = not (partitioning and partitioning.field) or partitioning.field.lower() in columns

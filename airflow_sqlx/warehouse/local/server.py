@@ -97,6 +97,7 @@ def patch_emulator() -> None:
     database._connect = connect
     database._attach = attach_project
     database.projects = lambda: sorted(database._attached)
+    runpy.run_path(str(Path(__file__).with_name("dry_runs.py")))
     # Of two simultaneous requests for one name, the second must get BigQuery's 409.
     datasets.create = one_at_a_time(datasets.create)
     runner.submit = one_at_a_time(runner.submit)

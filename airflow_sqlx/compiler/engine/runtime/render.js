@@ -9,6 +9,9 @@ const OWNER = { table: "table", view: "view", incremental: "incrementalTable", o
 const BUILDER_METHODS = ["config", "type", "where", "preOps", "postOps", "disabled", "protected", "bigquery",
   "dependencies", "tags", "hasOutput", "descriptor"];
 
+// graph/model.py has the same name.
+const TESTED_TABLE = "`sqlx_tested_table`";
+
 const sharedContext = {
   when: (condition, ifTrue, ifFalse = "") => (condition ? ifTrue : ifFalse),
   apply(value) {
@@ -61,9 +64,9 @@ function asSql(value) {
   throw new TypeError(`SQL must be a string, not ${value instanceof Promise ? "a promise" : show(value)}.`);
 }
 
-function statementsOf(contextables, ctx) {
+function statementsOf(contextables, ctx, wrap = withOrigin) {
   if (!contextables.length) return contextables;
-  return contextables.flatMap((it) => [ctx.apply(it)].flat(2)).map(asSql).map(withOrigin);
+  return contextables.flatMap((it) => [ctx.apply(it)].flat(2)).map(asSql).map(wrap);
 }
 
 // Renders another action's query. state.file follows it, so that errors are reported in that action's file.
@@ -117,16 +120,31 @@ function renderTest(test, tested) {
     return found.length === 1 ? found[0] : asReference(given).join(".");
   };
   const inputs = new Map(test.inputs.map(([name, query]) => [identify([name]), query]));
-  ctx.incremental = () => false;
-  ctx.self = ctx.name = ctx.schema = ctx.database = () => "";
+  const rowsOf = (input) => queryOf({ notes: test.notes, contextableQuery: inputs.get(input) }, ctx);
+  // An input for the incremental table itself gives its existing rows, and so asks for an incremental run.
+  const own = tested.notes.row;
+  const isIncremental = tested.notes.type === "incremental" && inputs.has(own);
+  let needsInputs = true;
+  ctx.incremental = () => isIncremental;
+  ctx.name = ctx.schema = ctx.database = () => "";
+  ctx.self = () => (isIncremental ? TESTED_TABLE : "");
   ctx.ref = ctx.resolve = (...given) => {
     const input = identify(given);
-    if (inputs.has(input)) return bracketed(queryOf({ notes: test.notes, contextableQuery: inputs.get(input) }, ctx));
+    if (isIncremental && input === own) return TESTED_TABLE;
+    if (inputs.has(input)) return bracketed(rowsOf(input));
     if (input.action?.notes.type === "inline") return bracketed(queryOf(input.action, ctx));
-    fail("noInput", { file: test.notes.file, reference: asReference(given) }, test.notes.stack);
-    return "";
+    if (needsInputs) fail("noInput", { file: test.notes.file, reference: asReference(given) }, test.notes.stack);
+    return `\`the test has no input for ${asReference(given)[2]}\``;
   };
-  return { references: [], statements: [[queryOf(tested, ctx)], [queryOf(test, ctx)]] };
+  const rendered = { references: [], statements: [[queryOf(tested, ctx)], [queryOf(test, ctx)]] };
+  if (!isIncremental) return rendered;
+  const asTested = (contextableQuery) => queryOf({ notes: tested.notes, contextableQuery }, ctx);
+  const operations = (list) => statementsOf([].concat(list), ctx, (text) => [text]);
+  rendered.where = [asTested(tested.contextableWhere)];
+  // A test leaves out the operations that write to other tables, so those need no input.
+  needsInputs = false;
+  rendered.incremental = [[rowsOf(own)], operations(tested.contextablePreOps), operations(tested.contextablePostOps)];
+  return rendered;
 }
 
 module.exports = { renderAction, renderTest };

@@ -1,0 +1,142 @@
+"""Points a run's SQL at another environment's tables, for those that the run does not build and its own lacks.
+
+Only a name that is read is ever changed, so nothing that the run writes moves to the other environment.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from airflow_sqlx.errors import SqlxError
+from airflow_sqlx.graph.model import Action, Graph, Operation, Sql, Target, sql_of, with_sql
+from airflow_sqlx.planning.load import Load
+from airflow_sqlx.runs.project import CompiledProject, Project
+from airflow_sqlx.runs.run_plan import PlannedRun
+from airflow_sqlx.sql.names import Role, find_names, full_name, string_content
+from airflow_sqlx.sql.tokens import tokenize
+
+Moves = Mapping[Target, Target]
+
+
+class Deferral:
+    """The same project in two environments: the one that is run, and the other one, which is only read."""
+
+    def __init__(self, graph: Graph, other: Graph, other_name: str, default_project: str) -> None:
+        """`default_project` is that of a table whose name has none."""
+        self._graph = graph
+        self._other = other
+        self._other_name = other_name
+        self._full_name = partial(full_name, default_project=default_project)
+
+    def moves(self, actions: Sequence[Action], lacking: Callable[[list[Target]], Collection[Target]]) -> Moves:
+        """Return the other environment's table for each that the actions are to read from there.
+
+        `lacking` returns those of some tables that do not exist. Raise SqlxError if an action may write to the other
+        environment, as it would to a table that has the same name in both.
+        """
+        actions = [action for action in actions if not action.disabled]
+        self._refuse_shared_writes(actions)
+        texts = [sql for action in actions for sql in sql_of(action)]
+        written = {self._full_name(path) for action in actions for path in _not_read(action)}
+        built = {action.target for action in actions}
+        counterparts = self._counterparts()
+        read = sorted({target for sql in texts for target in sql.references} - built)
+        wanted = [each for each in read if counterparts.get(each, each) != each]
+        return {each: counterparts[each] for each in lacking(wanted) if self._full_name(str(each)) not in written}
+
+    def _counterparts(self) -> dict[Target, Target]:
+        # Vars can change even the name that the project writes, but not the file that it is written in.
+        keys: tuple[Callable[[Action], object], ...] = (
+            lambda action: action.file,
+            lambda action: (action.file, action.canonical_target.name),
+            lambda action: action.canonical_target,
+        )
+        found: dict[Target, Target] = {}
+        for key in keys:
+            ours, theirs = _unique_by(self._graph, key), _unique_by(self._other, key)
+            found |= {ours[each]: theirs[each] for each in ours.keys() & theirs.keys()}
+        return found
+
+    def _refuse_shared_writes(self, actions: Sequence[Action]) -> None:
+        theirs = {self._full_name(str(action.target)) for action in self._other.actions if _has_table(action)}
+        errors = []
+        for action in actions:
+            paths = list(_not_read(action))
+            written = map(self._full_name, [str(action.target), *paths] if _has_table(action) else paths)
+            errors += [f"{action.file}: it may write to {name}" for name in sorted(theirs.intersection(written))]
+        if errors:
+            heading = (
+                f"Nothing was run. A deferred run never writes to {self._other_name}, and these tables are also "
+                f"{self._other_name}'s. Give this run names of its own, as --schema-suffix does, or leave the actions "
+                "out with --exclude."
+            )
+            raise SqlxError("\n  ".join([heading, *errors]))
+
+
+def _has_table(action: Action) -> bool:
+    return not isinstance(action, Operation) or action.has_output
+
+
+def _unique_by(graph: Graph, key: Callable[[Action], object]) -> dict[object, Target]:
+    groups: dict[object, list[Target]] = {}
+    for action in graph.actions:
+        groups.setdefault(key(action), []).append(action.target)
+    return {each: targets[0] for each, targets in groups.items() if len(targets) == 1}
+
+
+def _not_read(action: Action) -> Iterator[str]:
+    """Yield the names that an action may write to or call, also in its strings if it could run them as SQL."""
+    texts = [sql.text for sql in sql_of(action)]
+    tokens = [token for text in texts for token in tokenize(text)]
+    if any(token.word in ("EXECUTE", "CALL") for token in tokens):
+        # A string may be the second half of a DELETE.
+        texts += [f"DELETE {string_content(token)}" for token in tokens if token.kind == "string"]
+    return (name.path for text in texts for name in find_names(text) if name.role is Role.OTHER)
+
+
+def redirected(action: Action, moves: Moves) -> Action:
+    """Return the action reading other tables, wherever it reads one of `moves` by a reference."""
+    by_path = {str(target): other for target, other in moves.items()}
+
+    def redirect(sql: Sql) -> Sql:
+        if not any(path in sql.text for path in by_path):
+            return sql
+        reads = (name for name in find_names(sql.text) if name.role is not Role.OTHER and name.path in by_path)
+        return sql.redirect([(name.start, name.end, by_path[name.path]) for name in reads])
+
+    changed: Action = with_sql(action, redirect)
+    return changed
+
+
+class _DeferredProject(Project):
+    """Redirects every compilation, since a run takes SQL that differs between two of them to hold its date."""
+
+    moves: Moves
+
+    def compile(
+        self, variables: dict[str, str], clock: datetime | None, seconds: float | None = None
+    ) -> CompiledProject:
+        return self.redirect(super().compile(variables, clock, seconds))
+
+    def redirect(self, compiled: CompiledProject) -> CompiledProject:
+        actions = tuple(redirected(action, self.moves) for action in compiled.graph.actions)
+        return CompiledProject(replace(compiled.graph, actions=actions), self.entry)
+
+
+class DeferredRun(PlannedRun):
+    """A planned run that reads the tables in `moves` from the other environment."""
+
+    def __init__(self, run: PlannedRun, moves: Moves) -> None:
+        own = run.project
+        project = _DeferredProject(own.directory, own.entry, own.settings, disable_assertions=own._disable_assertions)
+        project.moves = self._moves = moves
+        super().__init__(project, project.redirect(run.compiled), run.facts, run._run_id, run._flags)
+
+    def load(self, action_id: str, **circumstances: Any) -> Load:
+        load = super().load(action_id, **circumstances)
+        # A staging table must hold this run's date, wherever it is read from.
+        inputs = {self._moves.get(target, target): task for target, task in load.dated_inputs.items()}
+        return replace(load, dated_inputs=inputs)
