@@ -140,3 +140,18 @@ def test_a_kept_copy_has_the_row_policy(scratch):
     copy = re.search(r"--kept \S+\.(\S+)", scratch.run("--full-refresh"))[1]
     url = f"{scratch.url().rpartition('/')[0]}/{copy}/rowAccessPolicies"
     assert len(scratch.api.call("GET", url, dict)["rowAccessPolicies"]) == 1
+
+
+def test_a_dry_run_follows_the_columns_of_tables_that_do_not_exist(scratch):
+    setup = """pre_operations {
+  DECLARE since DEFAULT CURRENT_DATE();
+  CREATE TEMP FUNCTION twice(n INT64) AS (n * 2);
+  CREATE TEMP TABLE work AS SELECT 1 AS id, [STRUCT(since AS day)] AS items
+}"""
+    source = incremental(
+        f"SELECT twice(id) AS id, day FROM work, UNNEST(items) WHERE day >= since\n{setup}", "uniqueKey: ['id']"
+    )
+    scratch.define(source)
+    assert "1 succeeded" in scratch.run("--dry-run")
+    scratch.define(source.replace("1 AS id", "1 AS renamed"))
+    assert "definitions/t.sqlx:2" in scratch.run("--dry-run", code=1)
