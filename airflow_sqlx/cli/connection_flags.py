@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from airflow_sqlx.cli.local_data import serve_local
 from airflow_sqlx.cli.parsing import UsageError, pairs, whole_number
+from airflow_sqlx.cli.terminal import warn
 from airflow_sqlx.graph.model import Graph
 from airflow_sqlx.runs.project import Project
 
@@ -39,8 +40,11 @@ def add_connection_arguments(parser: ArgumentParser) -> None:
 
 
 @contextmanager
-def connect(args: Namespace, project: Project, graph: Graph) -> Iterator["Warehouse"]:
-    """Yield a session with the warehouse that the flags choose, starting the local one if they ask for it."""
+def connect(args: Namespace, project: Project, graph: Graph, *, with_samples: bool = True) -> Iterator["Warehouse"]:
+    """Yield a session with the warehouse that the flags choose, starting the local one if they ask for it.
+
+    The local warehouse first gets the project's samples.
+    """
     # Google's libraries take a while to import, which `--help` and a project with errors should not wait for.
     from airflow_sqlx.warehouse.account import find_account
     from airflow_sqlx.warehouse.session import Warehouse
@@ -54,6 +58,10 @@ def connect(args: Namespace, project: Project, graph: Graph) -> Iterator["Wareho
         options = replace(options, location=project.options.location or account.location or options.location)
         with closing(Warehouse(account, options)) as warehouse:
             warehouse.put_new_datasets_beside(graph)
+            if host and with_samples and (project.directory / "samples").is_dir():
+                from airflow_sqlx.warehouse.local.samples.loading import load_samples
+
+                load_samples(warehouse.api, account.project, project.directory, graph, warn)
             yield warehouse
 
 

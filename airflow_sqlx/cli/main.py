@@ -19,6 +19,7 @@ _COMMANDS = {
     "run": "Run a project",
     "test": "Run a project's unit tests",
     "doctor": "Check credentials, location, sources and permissions, without writing",
+    "samples": "Write files that stand for the project's sources on the local warehouse",
     "warehouse": "Serve the local warehouse on 127.0.0.1",
 }
 _DATAFORM_ONLY = {

@@ -49,6 +49,7 @@ class Warehouse:
 
     def __init__(self, account: Account, options: JobOptions, backoff: Backoff = _DEFAULT_BACKOFF) -> None:
         self.api = Api(account, backoff)
+        self.default_project = account.project
         self._account = account
         self._location = options.location or account.location
         self._tables = Tables(self.api)
