@@ -58,4 +58,5 @@ def test_a_query_and_its_dry_run_give_bigquery_s_result(query, sql, schema, rows
     result = query(sql).result()
     assert columns(result.schema) == schema
     assert [[plain(*cell) for cell in zip(row, result.schema, strict=True)] for row in result] == json.loads(rows)
-    assert columns(query(sql, dry_run=True).schema) == schema
+    if "; " not in sql:
+        assert columns(query(sql, dry_run=True).schema) == schema

@@ -9,15 +9,21 @@ from typing import Any
 from local_bigquery.sql.rules import NODE_RULES, STATEMENT_RULES, query, safe, strings
 from local_bigquery.sql.rules import datetime as dates
 from local_bigquery.sql.rules.datetime import call
-from local_bigquery.sql.rules.typing import TEXT, kind
+from local_bigquery.sql.rules.typing import BYTES, DECIMALS, TEXT, kind
 from sqlglot import exp
 
 Type = exp.DataType.Type
 ADDING = (exp.DateAdd, exp.DatetimeAdd, exp.TimestampAdd)
 SUBTRACTING = (exp.DateSub, exp.DatetimeSub, exp.TimestampSub)
 TRUNCATING = (exp.DateTrunc, exp.DatetimeTrunc, exp.TimestampTrunc)
-SAFE_ARITHMETIC = {f"bq.main.safe_{verb}" for verb in ("add", "subtract", "multiply", "negate")}
+# The emulator's macros that use TRY.
+SAFE_MACROS = ("bq.main.safe_", "bq.main._net_safe_")
 JSON_READERS = (exp.JSONExtract, exp.JSONExtractScalar, exp.JSONExtractArray, exp.JSONValueArray)
+CASTABLE = {
+    Type.BIGINT: r"\s*[+-]?(\d+|0[xX][0-9a-fA-F]+)\s*",
+    Type.BOOLEAN: "(?i)true|false",
+    Type.DATE: r"\s*\d{1,4}-\d\d?-\d\d?\s*",
+}
 CAPTURING_GROUP = r"(^|[^\\])\(([^?]|\?P)"
 # The arguments that DuckDB takes only as 32-bit integers.
 SMALL_INTEGERS = {exp.Round: "decimals", exp.Trunc: "decimals", exp.Pad: "expression"}
@@ -63,6 +69,10 @@ def date_function(node: Any) -> Any:
         return call("date_sub", unit.name.lower(), node.expression, node.this)
     if isinstance(node, exp.Datetime) and node.expression and kind(node.expression) in TEXT:
         return dates.to_local(cast(node.this, "TIMESTAMPTZ"), node.expression)
+    if isinstance(node, exp.CurrentDate) and node.this:
+        return cast(dates.to_local(exp.CurrentTimestamp(), node.this), "DATE")
+    if isinstance(node, exp.StrToTime | exp.StrToDate | exp.ParseDatetime) and "%E4Y" in node.text("format"):
+        node.set("format", exp.convert(node.text("format").replace("%E4Y", "%Y")))
     if isinstance(node, exp.Extract) and (size := {"MILLISECOND": 1000, "MICROSECOND": 10**6}.get(node.name.upper())):
         return exp.Paren(this=exp.Mod(this=call(node.name, node.expression), expression=exp.Literal.number(size)))
     if isinstance(node, exp.StrToTime | exp.ParseDatetime) and re.search(r"%E[\d*]S", node.text("format")):
@@ -96,7 +106,7 @@ def aggregate_without_nulls(tree: Any, context: Any) -> Any:
 
 def safe_function(node: Any, context: Any) -> Any:
     """Work out the arguments of a SAFE function before it. DuckDB's TRY takes no aggregate, window or subquery."""
-    if isinstance(node, exp.Anonymous) and node.name in SAFE_ARITHMETIC:
+    if isinstance(node, exp.Anonymous) and node.name.startswith(SAFE_MACROS):
         return safe.safe_function(exp.SafeFunc(this=node), context) if is_composite(node) else node
     if not isinstance(node, exp.SafeFunc):
         return node
@@ -141,6 +151,8 @@ def result_type(node: Any, context: Any) -> Any:
     """Give ROUND and TRUNC of an integer the type FLOAT64, and a product or quotient of NUMERICs that type."""
     if (key := SMALL_INTEGERS.get(type(node))) and node.args.get(key) and not node.args[key].is_int:
         node.set(key, cast(node.args[key], "INTEGER"))
+    if isinstance(node, exp.Anonymous) and node.name == "bq.main._hll_init":
+        node.set("expressions", node.expressions[:1])
     if isinstance(node, exp.Chr):
         node.set("expressions", [cast(each, "INTEGER") for each in node.expressions])
     if isinstance(node, exp.Round | exp.Trunc) and kind(node.this) in exp.DataType.INTEGER_TYPES:
@@ -149,6 +161,36 @@ def result_type(node: Any, context: Any) -> Any:
         kinds = {kind(node.this), kind(node.expression)} - exp.DataType.INTEGER_TYPES
         if kinds == {Type.DECIMAL}:
             return cast(node, "DECIMAL(38, 9)")
+    return node
+
+
+def convert(node: Any, context: Any) -> Any:
+    """Cast to and from text as BigQuery does. DuckDB reads '1.5' as an integer, and writes a NUMERIC with nine decimals."""
+    if not isinstance(node, exp.Cast) or node.args.get("format"):
+        return node
+    given, wanted = kind(node.this), node.to.this
+    if given in TEXT and wanted in CASTABLE:
+        is_valid = call("regexp_full_match", node.this.copy(), CASTABLE[wanted])
+        spoiled = exp.DPipe(this=exp.convert("Bad value: "), expression=node.this.copy())
+        node.set("this", exp.If(this=is_valid, true=node.this, false=spoiled))
+    elif given in TEXT and wanted in BYTES:
+        return cast(call("encode", node.this), "BLOB")
+    elif given in BYTES and wanted in TEXT and not isinstance(node, exp.TryCast):
+        return cast(call("decode", node.this), "VARCHAR")
+    elif given in DECIMALS and wanted in TEXT:
+        return cast(call("regexp_replace", node, r"\.0*$|(\.\d*?)0+$", r"\1"), "VARCHAR")
+    return node
+
+
+def wide_integer(node: Any, context: Any) -> Any:
+    """Store a column or a variable that starts as a small number with 64 bits."""
+    if (
+        isinstance(node, exp.Alias)
+        and node.this.unnest().is_int
+        and node.parent_select
+        and not node.parent_select.parent_select
+    ):
+        node.set("this", cast(node.this, "BIGINT"))
     return node
 
 
@@ -166,6 +208,13 @@ def text_function(node: Any, context: Any) -> Any:
         return exp.If(
             this=has_group, true=strings.regexp_extract(grouped, context), false=strings.regexp_extract(node, context)
         )
+    if isinstance(node, exp.ArrayToString) and strings._binary(node.expression):
+        hexed = call(
+            "list_transform",
+            node.this,
+            exp.Lambda(this=call("hex", exp.column("_part")), expressions=[exp.to_identifier("_part")]),
+        )
+        return call("from_hex", call("array_to_string", hexed, call("hex", node.expression)))
     if isinstance(node, JSON_READERS) and kind(node.this) != Type.JSON:
         text = node.this
         node.set("this", exp.TryCast(this=text, to=exp.DataType.build("JSON")))
@@ -179,5 +228,5 @@ dates._rewrite = date_function
 STATEMENT_RULES.insert(0, mark_safe_arguments)
 STATEMENT_RULES.insert(STATEMENT_RULES.index(query.limited_aggregates), aggregate_without_nulls)
 NODE_RULES[NODE_RULES.index(safe.safe_function)] = safe_function
-NODE_RULES[:0] = [text_function]
+NODE_RULES[:0] = [text_function, convert, wide_integer]
 NODE_RULES.append(result_type)

@@ -5,14 +5,27 @@ rules, which it applies to every statement on its way to DuckDB.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from itertools import count
 from typing import Any
 
 import duckdb
+from local_bigquery.catalog import names
 from local_bigquery.engine import database, types
-from local_bigquery.sql.rules import NODE_RULES, STATEMENT_RULES, arrays, columns, query, tables, typing
+from local_bigquery.errors import BigQueryError
+from local_bigquery.sql import script
+from local_bigquery.sql.rules import (
+    NODE_RULES,
+    STATEMENT_RULES,
+    arrays,
+    columns,
+    parameters,
+    query,
+    tables,
+    typing,
+    udfs,
+)
 from local_bigquery.sql.rules.datetime import call
 from sqlglot import exp
 from sqlglot.optimizer.annotate_types import annotate_types
@@ -21,6 +34,7 @@ from sqlglot.optimizer.qualify import qualify
 Type = exp.DataType.Type
 SUFFIX = "_TABLE_SUFFIX"
 numbers = count()
+start_interpreter = script.Interpreter.__init__
 
 
 def fresh_name(prefix: str) -> str:
@@ -130,6 +144,17 @@ def unnest_outer_paths(tree: Any, context: Any) -> Any:
     return tree
 
 
+def open_struct_parameters(tree: Any, context: Any) -> Any:
+    """Read `s.a` in a function's body as a field of the parameter `s`, which the emulator then casts to its type."""
+    if isinstance(tree, exp.Create) and tree.kind == "FUNCTION" and tree.expression:
+        structs = {each.name.lower() for each in tree.this.expressions if field_names(each.args.get("kind"))}
+        structs -= {source_name(source).lower() for each in nodes(tree, exp.Select) for source in sources_of(each)}
+        for column in nodes(tree.expression, exp.Column):
+            if column.table and column.parts[0].name.lower() in structs:
+                column.replace(exp.Dot.build([exp.column(column.parts[0]), *column.parts[1:]]))
+    return tree
+
+
 def name_paths(tree: Any, context: Any) -> Any:
     """Give columns and struct fields that have no alias the names that BigQuery gives them."""
     for struct in nodes(tree, exp.Struct):
@@ -160,47 +185,62 @@ def name_anonymous_columns(tree: Any, context: Any) -> Any:
     return tree
 
 
-def column_types(project: str, dataset: str, table: str) -> dict[str, str]:
-    """Return the BigQuery type of each column of a table, or of the last that a wildcard matches."""
-    if table.endswith("*"):
-        shards = [name for name, *_ in database.objects(project, dataset) if name.startswith(table[:-1])]
-        return column_types(project, dataset, shards[-1]) | {SUFFIX: "STRING"} if shards else {}
-    with suppress(duckdb.Error), database.cursor() as cursor:
-        relation = cursor.sql(f"SELECT * FROM {database.quote(project, dataset, table)}")
-        fields = map(types.field, relation.columns, relation.types)
-        return {field.name: types.bigquery_type(field) for field in fields}
+def column_types(cursor: Any, table: str) -> dict[str, str]:
+    """Return the BigQuery type of each column of a table, or nothing if it cannot be read."""
+    with suppress(duckdb.Error, BigQueryError):
+        relation = cursor.sql(f"SELECT * FROM {table}")
+        return {field.name: types.bigquery_type(field) for field in map(types.field, relation.columns, relation.types)}
     return {}
+
+
+def schema_for(tree: Any, context: Any) -> dict[str, Any]:
+    """Give each table in the tree a name of three parts, and return the types of their columns by those names."""
+    created = names.target(tree) if isinstance(tree, exp.Create) else None
+    ctes = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
+    read = [table for table in tree.find_all(exp.Table) if table is not created]
+    for table in read:
+        if table.name.endswith("*"):
+            table.set("catalog", identifier(table.catalog or context.project_id))
+            table.set("db", identifier(table.db or context.dataset_id or ""))
+        elif not table.db and table.name.lower() in context.temporary - ctes:
+            table.set("catalog", identifier("temp"))
+            table.set("db", identifier("main"))
+    schema: dict[str, Any] = {}
+    for project, dataset, name in {(table.catalog, table.db, table.name) for table in read if table.catalog}:
+        stored, suffix = name, {}
+        if name.endswith("*"):
+            shards = [shard for shard, *_ in database.objects(project, dataset) if shard.startswith(name[:-1])]
+            stored, suffix = max(shards, default=name), {SUFFIX: "STRING"}
+        with nullcontext(context.cursor) if project == "temp" else database.cursor() as cursor:
+            if found := column_types(cursor, database.quote(project, dataset, stored)):
+                schema.setdefault(project, {}).setdefault(dataset, {})[name] = found | suffix
+    return schema
 
 
 def annotate(tree: Any, context: Any) -> Any:
     """Note each expression's type on it, as far as sqlglot can tell. The emulator's own way stops at `SELECT *`."""
     copy = tree.copy()
-    pairs = list(zip(tree.walk(), copy.walk(), strict=True))
-    schema: dict[str, Any] = {}
-    for table in nodes(copy, exp.Table):
-        if table.name.endswith("*"):
-            table.set("catalog", identifier(table.catalog or context.project_id))
-            table.set("db", identifier(table.db or context.dataset_id or ""))
-    for project, dataset, name in {(table.catalog, table.db, table.name) for table in copy.find_all(exp.Table)}:
-        if project and dataset and (found := column_types(project, dataset, name)):
-            schema.setdefault(project, {}).setdefault(dataset, {})[name] = found
-    for each in nodes(copy, exp.Select):
-        # Qualifying fails on these in ways that do not matter here, and replaces the projections that have no alias.
-        each.set("group", None)
-        for projection in list(each.expressions):
-            if isinstance(projection, exp.Column) and not projection.is_star:
-                wrap(projection, lambda column: named(column, column.name))
-    for ordered in nodes(copy, exp.Ordered):
-        if ordered.this.is_int:
-            ordered.set("this", exp.Null())
-    places = [(node, twin.parent, twin.arg_key, twin.index, twin) for node, twin in pairs]
+    twins = list(zip(tree.walk(), copy.walk(), strict=True))
+    if isinstance(copy, exp.Update | exp.Delete):
+        copy = as_query(copy)
+    schema = schema_for(copy, context)
+    # Qualifying replaces projections that have no alias, and fails on a position that it cannot follow.
+    for node in nodes(copy, exp.Column, exp.Literal):
+        if node.is_int and isinstance(node.parent, exp.Group | exp.Ordered):
+            node.replace(exp.Null())
+        elif isinstance(node, exp.Column) and isinstance(node.parent, exp.Select) and not node.is_star:
+            wrap(node, partial(named, name=node.name))
+    # It also replaces the path to a struct's field, whose type is then on what has taken its place.
+    places = [(node, twin, twin.parent, twin.arg_key, twin.index) for node, twin in twins]
     try:
-        qualify(copy, dialect="bigquery", schema=schema, validate_qualify_columns=False, quote_identifiers=False)
+        options = dict.fromkeys(("validate_qualify_columns", "quote_identifiers", "expand_alias_refs"), False)
+        qualify(copy, dialect="bigquery", schema=schema, allow_partial_qualification=True, **options)  # type: ignore[arg-type]
+        type_variables(copy, twins, context)
         annotate_types(copy, schema=schema, dialect="bigquery")
     except Exception:
         return typing.annotate(tree, context)
-    for node, parent, key, index, twin in places:
-        if isinstance(node, exp.Column) and not twin.type and (now := parent and parent.args.get(key)):
+    for node, twin, parent, key, index in places:
+        if isinstance(node, exp.Column) and (now := parent and parent.args.get(key)):
             twin = now if index is None else now[min(index, len(now) - 1)]
         if twin.type and not isinstance(node, exp.DataType):
             node.type = twin.type
@@ -212,21 +252,81 @@ def annotate(tree: Any, context: Any) -> Any:
     return tree
 
 
+def as_query(change: Any) -> Any:
+    """Return a SELECT of an UPDATE's or a DELETE's own nodes, since sqlglot finds types only in a query."""
+    others = [change.args["from_"].this] if change.args.get("from_") else []
+    joins = [exp.Join(this=table) for table in others] + [
+        join for each in others for join in each.args.pop("joins", None) or ()
+    ]
+    values = [named(each.expression, fresh_name("value")) for each in change.expressions]
+    return exp.Select(expressions=values, from_=exp.From(this=change.this), joins=joins, where=change.args.get("where"))
+
+
+def type_variables(copy: Any, twins: list[tuple[Any, Any]], context: Any) -> None:
+    """Put variables and a function's parameters in the qualified copy as typed NULLs. A column hides a variable."""
+    is_function = isinstance(copy, exp.Create) and copy.kind == "FUNCTION"
+    declared = {each.name.lower(): each.args.get("kind") for each in copy.this.expressions} if is_function else {}
+    for node, twin in twins:
+        if not isinstance(node, exp.Column) or node.table:
+            continue
+        node.meta["is_column"] = bool(twin.table)
+        # A struct that is passed may have other names than its parameter declares.
+        kind = None if field_names(kind := declared.get(node.name.lower())) else kind
+        if variable := context.variables.get(node.name.lower()):
+            kind = column_types(context.cursor, variable).get(parameters.VALUE)
+        if kind and not twin.table:
+            twin.replace(exp.cast(exp.Null(), kind, dialect="bigquery"))
+
+
+def read_variable(node: Any, context: Any) -> Any:
+    """Read a script's variable, or a field at any depth in it, unless a column has its name."""
+    if not isinstance(node, exp.Column) or node.meta.get("is_column"):
+        return node
+    if len(node.parts) > 2 and node.parts[0].name.lower() in context.variables:
+        return exp.Dot.build([parameters.variable(exp.column(node.parts[0].name), context), *node.parts[1:]])
+    return parameters.variable(node, context)
+
+
+def keep_type(rule: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """Return a rule whose result has the type of the node that it replaces, for the rules of the nodes around it."""
+
+    def apply(node: Any, context: Any) -> Any:
+        result = rule(node, context)
+        if result is not node and not result.type:
+            result.type = node.type
+        return result
+
+    return apply
+
+
+def start_script(interpreter: Any, cursor: Any, context: Any, *args: Any) -> None:
+    """Let the rules reach a script's cursor, which alone sees its variables and temporary tables."""
+    context.cursor = cursor
+    start_interpreter(interpreter, cursor, context, *args)
+
+
 def prefer_aliases(tree: Any, context: Any) -> Any:
-    """Have a name in GROUP BY, HAVING and ORDER BY mean the query's own column, not its source's of that name."""
+    """Have a name in GROUP BY or ORDER BY mean the query's own column, not its source's of that name."""
     for each in nodes(tree, exp.Select):
         results = {name.lower(): item for item in each.expressions[::-1] if (name := item.output_name)}
-        for key in ("group", "having", "order"):
+        for key in ("group", "order"):
             clause = each.args.get(key)
             for column in own_columns(clause, exp.AggFunc):
-                item = None if column.table else results.get(column.name.lower())
+                # GROUP BY takes an alias only by itself, not inside an expression.
+                is_term = isinstance(column.parent, exp.Group | exp.Rollup | exp.Cube | exp.GroupingSets | exp.Tuple)
+                item = None if column.table or (key == "group" and not is_term) else results.get(column.name.lower())
                 if item and column.parent.parent is clause and key == "order":
                     # With a float's type, the emulator would put the name in an expression.
                     column.type = column.type if isinstance(item, exp.Column) else None
                 elif item and column.parent is clause and key == "group" and not any(map(star_of, each.expressions)):
                     column.replace(exp.Literal.number(item.index + 1))
-                elif item and not (item.unalias().is_int or (key == "having" and is_path(item.unalias()))):
+                elif item and not item.unalias().is_int:
                     column.replace(exp.Paren(this=item.unalias().copy()))
+        # Only the query's own copy of an expression has types, and both must be rewritten alike.
+        for ordered in each.args["order"].expressions if each.args.get("order") else ():
+            same = next((item.unalias() for item in each.expressions if item.unalias() == ordered.this), None)
+            if same and not isinstance(same, exp.Column | exp.Literal):
+                ordered.set("this", same.copy())
     for union in nodes(tree, exp.SetOperation):
         if union.args.get("order"):
             tree = within(tree, union, order_outside)
@@ -475,6 +575,42 @@ def values_of(struct: Any) -> list[Any]:
     return [field.expression if isinstance(field, exp.PropertyEQ) else field for field in struct.expressions]
 
 
+def using_columns_first(tree: Any, context: Any) -> Any:
+    """Have `*` start with the columns that JOIN ... USING names. DuckDB leaves them where the left side has them."""
+    for each in nodes(tree, exp.Select):
+        keys = [key.name for join in each.args.get("joins", [])[::-1] for key in join.args.get("using") or ()]
+        for star in [projection for projection in each.expressions if keys and isinstance(projection, exp.Star)]:
+            left_out = {column.name.lower() for column in star.args.get("except_") or ()}
+            replaced = {item.alias.lower(): item for item in star.args.get("replace") or ()}
+            first = []
+            for key in keys:
+                if key.lower() not in left_out:
+                    left_out.add(key.lower())
+                    first.append(
+                        replaced[key.lower()].pop() if key.lower() in replaced else exp.column(key, quoted=True)
+                    )
+                    star.append("except_", exp.column(key, quoted=True))
+            star.replace([*first, star.copy()])
+    return tree
+
+
+def check_column_names(tree: Any, context: Any) -> Any:
+    """Refuse a table with two columns of one name. The emulator takes `a.*, b.*` for two named `*`."""
+    if isinstance(tree, exp.Create) and (first := query._projection(tree)):
+        plain = exp.Select(expressions=[each.copy() for each in first.expressions if not star_of(each)])
+        query.duplicate_columns(exp.Create(expression=plain), context)
+    return tree
+
+
+def union_by_name(tree: Any, context: Any) -> Any:
+    """Drop FULL from FULL UNION ALL BY NAME, which is what DuckDB's BY NAME means."""
+    for union in nodes(tree, exp.Union):
+        if union.args.get("by_name") and union.side in ("FULL", "") and union.kind != "INNER":
+            union.set("side", None)
+            union.set("kind", None)
+    return tree
+
+
 def name_pivot_columns(tree: Any, context: Any) -> Any:
     """Name a PIVOT's columns `aggregate_value`, and `_1` for a number. DuckDB gives `value_aggregate`, and `1`."""
     for pivot in nodes(tree, exp.Pivot):
@@ -510,20 +646,24 @@ def wildcard_table(node: Any, context: Any) -> Any:
 def install() -> None:
     """Put the rewrites among the emulator's rules. Those that read types, ours and its own, come after `annotate`."""
     replaced = (columns.anonymous_columns, arrays.unnest_offsets, arrays.anonymous_structs, typing.annotate)
+    replaced += (query.duplicate_columns,)
     moved = [query.limited_aggregates, query.byte_string_aggregates, query.unpivot_order, query.hll_count]
     moved += [arrays.checked_offsets, arrays.count_if_default]
     rules = [rule for rule in STATEMENT_RULES if rule not in (*replaced, *moved)]
     after_tables = rules.index(tables.qualify) + 1
     STATEMENT_RULES[:] = [
-        *(unnest_outer_paths, name_paths, name_anonymous_columns),
+        *(unnest_outer_paths, open_struct_parameters, name_paths, name_anonymous_columns, check_column_names),
         *rules[:after_tables],
         annotate,
         *rules[after_tables:],
         *(prefer_aliases, compare_tuples_whole, match_structs_by_position, unnest_with_fields),
-        *(expand_struct_stars, select_as, name_pivot_columns),
+        *(using_columns_first, expand_struct_stars, select_as, union_by_name, name_pivot_columns),
         *moved,
     ]
-    NODE_RULES[NODE_RULES.index(tables.wildcard_table)] = wildcard_table
+    ours = {tables.wildcard_table: wildcard_table, parameters.variable: keep_type(read_variable)}
+    NODE_RULES[:] = [ours.get(rule, rule) for rule in NODE_RULES]
+    udfs._coerce = lambda value, kind: exp.cast(by_position(value, kind), kind) if field_names(kind) else value
+    script.Interpreter.__init__ = start_script
 
 
 install()

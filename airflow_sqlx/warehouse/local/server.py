@@ -103,7 +103,7 @@ def patch_emulator() -> None:
     tables.create = one_at_a_time(tables.create)
     cache_metadata()
     runpy.run_path(str(Path(__file__).with_name("patches.py")))
-    for name in ("rewrites.py", "functions.py", "messages.py"):
+    for name in ("rewrites.py", "functions.py", "statements.py", "messages.py"):
         runpy.run_path(str(Path(__file__).with_name(name)))
     # There is no login, so a web page must not reach the server by pointing its own host name at 127.0.0.1.
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
