@@ -9,6 +9,7 @@ It needs a newer Python than Airflow may have, so `launcher.py` runs this file w
 """
 
 import functools
+import importlib
 import os
 import runpy
 import socket
@@ -92,7 +93,7 @@ def cache_metadata() -> None:
 
 
 def patch_emulator() -> None:
-    """Apply all the patches, including those in `patches.py`."""
+    """Apply all the patches, including those in `patches.py` and `rewrites/`."""
     settings.data_dir = Path.cwd()
     database._connect = connect
     database._attach = attach_project
@@ -103,8 +104,8 @@ def patch_emulator() -> None:
     tables.create = one_at_a_time(tables.create)
     cache_metadata()
     runpy.run_path(str(Path(__file__).with_name("patches.py")))
-    for name in ("rewrites.py", "functions.py", "statements.py", "messages.py"):
-        runpy.run_path(str(Path(__file__).with_name(name)))
+    sys.path.append(str(Path(__file__).parent))
+    importlib.import_module("rewrites").install()
     # There is no login, so a web page must not reach the server by pointing its own host name at 127.0.0.1.
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
 

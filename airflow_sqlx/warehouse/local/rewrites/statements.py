@@ -1,7 +1,4 @@
-"""Has the emulator accept the statements that projects put in operations, and that it cannot read.
-
-Like `server.py`, which loads it, this runs in the emulator's environment.
-"""
+"""Has the emulator accept the statements that projects put in operations, and that it cannot read."""
 
 import re
 from dataclasses import replace
@@ -19,6 +16,7 @@ FUNCTION = re.compile(r"(?i)CREATE\s+(OR\s+REPLACE\s+)?(TEMP\w*\s+)?FUNCTION\s")
 EXTERNAL_TABLE = re.compile(r"(?i)CREATE\s+(?:OR\s+REPLACE\s+)?EXTERNAL\s+TABLE\s+(?:IF\s+NOT\s+EXISTS\s+)?([^\s(]+)")
 # sqlglot reads no IF NOT EXISTS in a constraint, and no ADD before a second one.
 CONSTRAINT = re.compile(r"(?i)(?:(,\s*)ADD\s+)?\b(CONSTRAINT|FOREIGN(?=\s+KEY))(\s+IF\s+NOT\s+EXISTS)?")
+run_plain_statement, set_plain_variables, run_plain_merge = script.Interpreter.sql, script.Interpreter.set, merge.run
 
 
 def run_statement(interpreter: Any, statement: Any) -> None:
@@ -86,6 +84,7 @@ def run_merge(cursor: Any, tree: Any, context: Any) -> Any:
     return run_plain_merge(cursor, tree, context)
 
 
-run_plain_statement, script.Interpreter.sql = script.Interpreter.sql, run_statement
-set_plain_variables, script.Interpreter.set = script.Interpreter.set, set_variables
-run_plain_merge, merge.run = merge.run, run_merge
+def install() -> None:
+    script.Interpreter.sql = run_statement
+    script.Interpreter.set = set_variables
+    merge.run = run_merge

@@ -1,18 +1,17 @@
-"""Rewrites the functions that the emulator refuses, or gives another value or type than BigQuery does.
-
-Like `server.py`, which loads it, this runs in the emulator's environment, after `rewrites.py` has noted the types.
-"""
+"""Rewrites the functions that the emulator refuses, or gives another value or type than BigQuery does."""
 
 import re
 from typing import Any
 
-from local_bigquery.sql.rules import NODE_RULES, STATEMENT_RULES, query, safe, strings
 from local_bigquery.sql.rules import datetime as dates
+from local_bigquery.sql.rules import safe, strings
 from local_bigquery.sql.rules.datetime import call
 from local_bigquery.sql.rules.typing import BYTES, DECIMALS, TEXT, kind
 from sqlglot import exp
 
-Type = exp.DataType.Type
+from .tree import Type
+
+original_date_function = dates._rewrite
 ADDING = (exp.DateAdd, exp.DatetimeAdd, exp.TimestampAdd)
 SUBTRACTING = (exp.DateSub, exp.DatetimeSub, exp.TimestampSub)
 TRUNCATING = (exp.DateTrunc, exp.DatetimeTrunc, exp.TimestampTrunc)
@@ -165,7 +164,7 @@ def result_type(node: Any, context: Any) -> Any:
 
 
 def convert(node: Any, context: Any) -> Any:
-    """Cast to and from text as BigQuery does. DuckDB reads '1.5' as an integer, and writes a NUMERIC with nine decimals."""
+    """Cast to and from text as BigQuery does. DuckDB reads '1.5' as an integer, and pads a NUMERIC with zeros."""
     if not isinstance(node, exp.Cast) or node.args.get("format"):
         return node
     given, wanted = kind(node.this), node.to.this
@@ -221,12 +220,3 @@ def text_function(node: Any, context: Any) -> Any:
         if kind(text) in TEXT and isinstance(node, exp.JSONExtract | exp.JSONExtractArray):
             return cast(node, "VARCHAR[]" if isinstance(node, exp.JSONExtractArray) else "VARCHAR")
     return node
-
-
-original_date_function = dates._rewrite
-dates._rewrite = date_function
-STATEMENT_RULES.insert(0, mark_safe_arguments)
-STATEMENT_RULES.insert(STATEMENT_RULES.index(query.limited_aggregates), aggregate_without_nulls)
-NODE_RULES[NODE_RULES.index(safe.safe_function)] = safe_function
-NODE_RULES[:0] = [text_function, convert, wide_integer]
-NODE_RULES.append(result_type)

@@ -1,7 +1,4 @@
-"""Words the local warehouse's errors as BigQuery does, and adds that the emulator may be their cause.
-
-Like `server.py`, which loads it, this runs in the emulator's environment.
-"""
+"""Words the local warehouse's errors as BigQuery does, and adds that the emulator may be their cause."""
 
 import re
 from typing import Any
@@ -10,6 +7,7 @@ from local_bigquery import errors
 from local_bigquery.errors import BigQueryError
 from local_bigquery.jobs import query, runner
 from local_bigquery.sql import script
+from local_bigquery.sql.rules import tables
 from sqlglot import exp
 
 NOTE = "(If BigQuery accepts this SQL, the local warehouse's emulator may be the cause.)"
@@ -24,6 +22,8 @@ MISSING_NAMES = {
         "Column {name} in USING clause not found on {side} side of join"
     ),
 }
+convert_error, finish_job, check_query = errors.from_duckdb, runner._done, runner._dry_run
+table_not_found = tables._not_found
 
 
 class Raised(BigQueryError):  # type: ignore[misc]
@@ -52,6 +52,12 @@ def position_of(tree: Any, name: str, table: str) -> str:
         if not isinstance(each.parent, exp.PropertyEQ | exp.ColumnDef | exp.TableAlias)
     ]
     return f" at [{errors.position(min(uses, key=lambda use: use[:2])[2])}]" if uses else ""
+
+
+def missing_table(project: str, dataset: str, table: str) -> Any:
+    """Return the error for a table that is not there, with the way to supply a source."""
+    error = table_not_found(project, dataset, table)
+    return BigQueryError(error.reason, f"{error.message} (If it is a source, add samples/{dataset}/{table}.csv.)")
 
 
 def on_purpose(handler: Any) -> Any:
@@ -87,9 +93,10 @@ def dry_run(*args: Any) -> Any:
         raise runner.synchronous(with_note(error)) from error
 
 
-convert_error, finish_job, check_query = errors.from_duckdb, runner._done, runner._dry_run
-errors.from_duckdb = query.from_duckdb = from_duckdb
-script.Interpreter.check = on_purpose(script.Interpreter.check)
-script.Interpreter.raise_error = on_purpose(script.Interpreter.raise_error)
-runner._done = lambda job, statistics, error=None: finish_job(job, statistics, with_note(error))
-runner._dry_run = dry_run
+def install() -> None:
+    errors.from_duckdb = query.from_duckdb = from_duckdb
+    script.Interpreter.check = on_purpose(script.Interpreter.check)
+    script.Interpreter.raise_error = on_purpose(script.Interpreter.raise_error)
+    runner._done = lambda job, statistics, error=None: finish_job(job, statistics, with_note(error))
+    runner._dry_run = dry_run
+    tables._not_found = missing_table
