@@ -1,7 +1,7 @@
 """Rewrites of sqlglot's tree, for the SQL that the emulator refuses or reads in another way than BigQuery.
 
 Like `server.py`, which loads it, this package runs in the emulator's environment, where `airflow_sqlx` cannot be
-imported. Its rewrites join the emulator's own rules: those for a whole statement run in order, and then those for a node
+imported. Its rewrites join the emulator's own rules: those for a whole statement run in order, and then the others
 run on each node, from the leaves up.
 """
 

@@ -61,6 +61,9 @@ def annotate(tree: Any, context: Any) -> Any:
             node.type = twin.type
         if isinstance(node, exp.Column) and isinstance(twin, exp.Dot) and twin.this.is_type(Type.ARRAY):
             node.meta["array_type"] = twin.this.type
+    # An error about a missing name should not point at a place where that name was found.
+    found = (each for each in tree.find_all(exp.Column, exp.Dot) if each.type and not each.is_type(Type.UNKNOWN))
+    context.found_names = {name.meta.get("start") for each in found for name in each.find_all(exp.Identifier)}
     for bracket in nodes(tree, exp.Bracket):
         path = bracket.this
         while isinstance(path, exp.Dot | exp.Bracket) and not path.is_type(Type.JSON):

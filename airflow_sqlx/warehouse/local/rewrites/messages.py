@@ -1,6 +1,7 @@
 """Words the local warehouse's errors as BigQuery does, and adds that the emulator may be their cause."""
 
 import re
+from collections.abc import Container
 from typing import Any
 
 from local_bigquery import errors
@@ -15,6 +16,7 @@ NOTE = "(If BigQuery accepts this SQL, the local warehouse's emulator may be the
 MISSING_NAMES = {
     r'Could not find key "(?P<name>[^"]+)" in struct': "Field name {name} does not exist in STRUCT",
     r'"(?P<table>[^"]+)" does not have a column named "(?P<name>[^"]+)"': "Name {name} not found inside {table}",
+    r'Referenced column "(?P<name>[^"]+)" (was )?not found': "Unrecognized name: {name}",
     r'Referenced table "(?P<name>[^"]+)" not found': "Unrecognized name: {name}",
     r'Column "(?P<name>[^"]+)" referenced that exists in the SELECT clause': "Unrecognized name: {name}",
     r'Column "(?P<name>[^"]+)" in EXCLUDE list not found': "Column {name} in SELECT * EXCEPT list does not exist",
@@ -38,20 +40,30 @@ def from_duckdb(error: Exception, context: Any = None, tree: Any = None) -> Any:
         return Raised(converted.reason, converted.message)
     for pattern, template in MISSING_NAMES.items():
         if found := re.search(pattern, first_line):
-            position = position_of(tree, found["name"], found.groupdict().get("table", ""))
+            position = position_of(
+                tree, getattr(context, "found_names", ()), found["name"], found.groupdict().get("table", "")
+            )
             return BigQueryError("invalidQuery", template.format_map(found.groupdict()) + position)
     return converted
 
 
-def position_of(tree: Any, name: str, table: str) -> str:
-    """Return where a statement first uses a name, by preference after its table's or struct's."""
+def position_of(tree: Any, found: Container[int], name: str, table: str) -> str:
+    """Return where a statement first uses a missing name. `found` holds the offsets of the names that were found."""
+
+    def rank(use: Any) -> tuple[bool, bool, int]:
+        return (
+            use.meta["start"] in found,
+            table.lower() not in ("", use.parent.text("table").lower()),
+            use.meta["start"],
+        )
+
     uses = [
-        (table.lower() != each.parent.text("table").lower() if table else False, each.meta["start"], each)
+        each
         for each in (tree.find_all(exp.Identifier) if tree else ())
-        if each.name.lower() == name.lower() and "start" in each.meta and each.arg_key != "alias"
-        if not isinstance(each.parent, exp.PropertyEQ | exp.ColumnDef | exp.TableAlias)
+        if each.name.lower() == name.lower() and "start" in each.meta
+        if isinstance(each.parent, exp.Column | exp.Dot | exp.Join)
     ]
-    return f" at [{errors.position(min(uses, key=lambda use: use[:2])[2])}]" if uses else ""
+    return f" at [{errors.position(min(uses, key=rank))}]" if uses else ""
 
 
 def missing_table(project: str, dataset: str, table: str) -> Any:

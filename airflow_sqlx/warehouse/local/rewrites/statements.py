@@ -30,6 +30,9 @@ def run_statement(interpreter: Any, statement: Any) -> None:
         text = options_before_body(text)
     elif re.match(r"(?i)ALTER\s+TABLE\s+\S+\s+ADD\s+(CONSTRAINT|FOREIGN|PRIMARY)\b", text):
         text = CONSTRAINT.sub(r"\1\2", text)
+    if interpreter.context.system["current_job_id"] is None:
+        # The emulator counts lines from the statement's start. For a job, as opposed to a dry run, a patch adds them.
+        text = "\n" * (statement.line - 1) + text
     run_plain_statement(interpreter, replace(statement, text=text))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from airflow_sqlx.warehouse.local.samples.schema import BadLine, Field, check_fields
-from airflow_sqlx.warehouse.local.samples.values import READERS, fits, from_json, shown
+from airflow_sqlx.warehouse.local.samples.values import LIKE_A_DATE, READERS, fits, from_json, not_of_type, shown
 
 _KINDS = {bool: "BOOL", int: "INT64", Decimal: "FLOAT64", float: "FLOAT64", str: "STRING", dict: "STRUCT"}
 
@@ -25,10 +25,9 @@ def read_jsonl(text: str, fields: list[Field] | None) -> tuple[list[Field], list
 
 def _parse(text: str, line: int) -> dict[str, Any]:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(row := dict(pairs)) < len(pairs):
-            names = [name for name, _ in pairs]
+        if len(set(names := [name.casefold() for name, _ in pairs])) < len(names):
             raise BadLine(f"The key {max(names, key=names.count)!r} is there twice.", line)
-        return row
+        return dict(pairs)
 
     try:
         row = json.loads(text, parse_float=Decimal, object_pairs_hook=without_repeats)
@@ -77,5 +76,9 @@ def _infer_element(name: str, values: list[tuple[int, Any]]) -> Field:
     if "STRING" in kinds:
         texts = [value for _, value in values]
         dated = ("TIMESTAMP", "TIME") if any(":" in text for text in texts) else ("DATE",)
-        return Field(name, next((kind for kind in dated if fits(READERS[kind], texts)), "STRING"))
+        kind = next((kind for kind in dated if fits(READERS[kind], texts)), "STRING")
+        if kind == "STRING" and all(map(LIKE_A_DATE.fullmatch, texts)):
+            line, text = next(each for each in values if not fits(READERS[dated[0]], [each[1]]))
+            raise BadLine(f"{not_of_type(text, name, dated[0], line)} If it is text, say so in a schema file.", line)
+        return Field(name, kind)
     return Field(name, "FLOAT64" if "FLOAT64" in kinds else next(iter(kinds), "STRING"))

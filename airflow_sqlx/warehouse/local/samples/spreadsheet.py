@@ -8,9 +8,18 @@ from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from typing import Any
+from unicodedata import normalize
 
 from airflow_sqlx.warehouse.local.samples.schema import BadLine, Field, check_fields, find_field
-from airflow_sqlx.warehouse.local.samples.values import READERS, Reader, fits, from_json, not_of_type, shown
+from airflow_sqlx.warehouse.local.samples.values import (
+    LIKE_A_DATE,
+    READERS,
+    Reader,
+    fits,
+    from_json,
+    not_of_type,
+    shown,
+)
 
 # Each row or cell comes with its line.
 Row = tuple[int, list[str]]
@@ -27,9 +36,11 @@ _CLOCK_FORMATS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
 _AMOUNT = r"\d{1,3}([,.'’\s]\d{3})*([.,]\d+)?|\d+([.,]\d+)?([eE][+-]\d+)?"  # noqa: RUF001
 _UNIT = r"([$€£¥%]|USD|EUR|GBP)?"
 _LOOKS_LIKE = {
-    "FLOAT64": re.compile(rf"[-−(]?{_UNIT}\s?-?({_AMOUNT})\s?{_UNIT}[-)]?"),  # noqa: RUF001
-    "DATE": re.compile(r"(\d{4}([-/])\d\d?\2\d\d?|\d\d?([-/. ])(\d\d?|[A-Z][a-z]{2})\3(\d{4}|\d\d))([T ]\d\d?:.*)?"),
+    "FLOAT64": re.compile(rf"[-(]?{_UNIT}\s?-?({_AMOUNT})\s?{_UNIT}[-)]?"),
+    "DATE": LIKE_A_DATE,
 }
+_DATE_NAME = re.compile(r"(?i)(^|[_ ])(date|day|at|on|time|timestamp|created|updated)$|^date[_ ]")
+_DAY_NUMBER = re.compile(r"[34]\d{4}([.,]\d+)?")
 _TOTAL = re.compile(r"(?i)(grand |sub)?totals?:?|sum")
 
 
@@ -79,7 +90,9 @@ def _header_width(text: str, delimiter: str) -> int:
 
 def _rows(text: str, delimiter: str, *, strict: bool) -> Iterator[Row]:
     csv.field_size_limit(max(len(text), csv.field_size_limit()))
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict)
+    # Spaces before a value belong to it, unless the column names have them too.
+    is_padded = f"{delimiter} " in text.lstrip().partition("\n")[0]
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=is_padded, strict=strict)
     line = 1
     try:
         for row in reader:
@@ -100,7 +113,9 @@ def _header_field(text: str, schema: list[Field] | None, line: int) -> Field:
 
 
 def _present(cells: Cells) -> Cells:
-    return [(line, text.strip()) for line, text in cells if text.strip().lower() not in _NO_VALUE]
+    """Return the cells that have a value, with plain digits and signs, as a column that is not text reads them."""
+    plain = ((line, normalize("NFKC", text).replace("\N{MINUS SIGN}", "-").strip()) for line, text in cells)
+    return [(line, text) for line, text in plain if text.lower() not in _NO_VALUE]
 
 
 def _infer(name: str, cells: Cells) -> str:
@@ -112,6 +127,9 @@ def _infer(name: str, cells: Cells) -> str:
         return "STRING"
     if all(text.lower() in ("true", "false") for text in texts):
         return "BOOL"
+    if _DATE_NAME.search(name) and all(_DAY_NUMBER.fullmatch(text) for text in texts):
+        cause = f"{name}: {texts[0]} may be a spreadsheet's number for a date. Write it as 2026-01-31"
+        raise BadLine(f"{cause}, or give the type, as in {name}:INT64.", present[0][0])
     if all(re.fullmatch(r"[+-]?\d+", text) for text in texts):
         return "INT64" if fits(READERS["INT64"], texts) else "STRING"
     dated = ("TIMESTAMP", "TIME") if any(":" in text for text in texts) else ("DATE",)
@@ -122,7 +140,7 @@ def _infer(name: str, cells: Cells) -> str:
         if any(fits(reader, texts) for reader in _spellings(kind)):
             return kind
     for kind, pattern in _LOOKS_LIKE.items():
-        if sum(bool(pattern.fullmatch(text)) for text in texts) > len(texts) * 0.75:
+        if sum(bool(pattern.fullmatch(text)) for text in texts) >= len(texts) / 2:
             kind = dated[0] if kind == "DATE" else kind
             line, text = _first_misfit(_spellings(kind), present)
             raise BadLine(f"{not_of_type(text, name, kind, line)} If it is text, name the column {name}:STRING.", line)
@@ -134,7 +152,8 @@ def _read_column(field: Field, cells: Cells, *, decimal_comma: bool) -> list[Any
         if present := _present(cells):
             raise BadLine(f"{field.name} is nested, which a CSV file cannot hold. Use a .jsonl file.", present[0][0])
         return [from_json(None, field, line, field.name) for line, _ in cells]
-    present = [(line, text) for line, text in cells if text] if field.kind == "STRING" else _present(cells)
+    is_text = field.kind in ("STRING", "JSON")
+    present = [(line, text) for line, text in cells if text] if is_text else _present(cells)
     texts = [text for _, text in present]
     plain, *_ = spellings = _spellings(field.kind)
     # Where commas separate decimals, 1.234 may be a thousand.

@@ -17,6 +17,10 @@ _DAY = r"\d{4}-\d\d-\d\d"
 _CLOCK = r"\d\d:\d\d(:\d\d(\.\d+)?)?"
 _TRUTHS = {"true": True, "t": True, "yes": True, "y": True, "1": True}
 _TRUTHS |= {"false": False, "f": False, "no": False, "n": False, "0": False}
+LIKE_A_DATE = re.compile(
+    r"(\d{4}([-/])\d\d?\2\d\d?|\d\d?([-/. ])(\d\d?|[A-Z][a-z]{2,8})\3\d{4}|\d\d?[-/](\d\d?|[A-Z][a-z]{2})[-/]\d\d"
+    r"|[A-Z][a-z]{2,8} \d\d?, \d{4})([T ]\d\d?:.*)?"
+)
 EXAMPLES = {
     **dict.fromkeys(("FLOAT64", "NUMERIC", "BIGNUMERIC"), "1234.5"),
     "INT64": "1234",
