@@ -53,6 +53,7 @@ def install() -> None:
         structs.select_as,
         columns.union_by_name,
         columns.name_pivot_columns,
+        functions.numeric_result,
         functions.aggregate_without_nulls,
         *DELAYED,
     ]

@@ -1,17 +1,19 @@
 """Rewrites the functions that the emulator refuses, or gives another value or type than BigQuery does."""
 
 import re
+from functools import partial
 from typing import Any
 
 from local_bigquery.sql.rules import datetime as dates
 from local_bigquery.sql.rules import safe, strings
 from local_bigquery.sql.rules.datetime import call
-from local_bigquery.sql.rules.typing import BYTES, DECIMALS, TEXT, kind
+from local_bigquery.sql.rules.typing import BYTES, DECIMALS, TEXT, _branches, kind
 from sqlglot import exp
 
-from .tree import Type
+from .tree import Type, nodes, wrap
 
 original_date_function = dates._rewrite
+NUMERIC = "DECIMAL(38, 9)"
 ADDING = (exp.DateAdd, exp.DatetimeAdd, exp.TimestampAdd)
 SUBTRACTING = (exp.DateSub, exp.DatetimeSub, exp.TimestampSub)
 TRUNCATING = (exp.DateTrunc, exp.DatetimeTrunc, exp.TimestampTrunc)
@@ -33,8 +35,10 @@ def cast(value: Any, to: str) -> Any:
 
 
 def as_moment(node: Any) -> Any:
-    """Return a date function's first argument, with the function's own type if it is a string or NULL."""
+    """Return a date function's first argument as the type that BigQuery takes it for."""
     value = node.this
+    if kind(value) == Type.DATE and "time" in node.key:
+        return cast(value, "TIMESTAMP")
     if not (isinstance(value, exp.Null | exp.Parameter | exp.Placeholder) or value.is_string):
         return value
     return cast(value, "TIMESTAMPTZ" if "timestamp" in node.key else "TIMESTAMP" if "time" in node.key else "DATE")
@@ -43,7 +47,7 @@ def as_moment(node: Any) -> Any:
 def date_function(node: Any) -> Any:
     """Return DuckDB's form of a date function, or None to leave it to the emulator.
 
-    DATE_ADD, TIMESTAMP_TRUNC and their kin take a date, a datetime or a timestamp, and return what they were given.
+    DATE_ADD, TIMESTAMP_TRUNC and their kin take a date, a datetime or a timestamp, and return that type.
     """
     unit = node.args.get("unit")
     if isinstance(node, ADDING + SUBTRACTING):
@@ -156,11 +160,27 @@ def result_type(node: Any, context: Any) -> Any:
         node.set("expressions", [cast(each, "INTEGER") for each in node.expressions])
     if isinstance(node, exp.Round | exp.Trunc) and kind(node.this) in exp.DataType.INTEGER_TYPES:
         node.set("this", cast(node.this, "DOUBLE"))
-    if isinstance(node, exp.Mul | exp.SafeDivide):
-        kinds = {kind(node.this), kind(node.expression)} - exp.DataType.INTEGER_TYPES
-        if kinds == {Type.DECIMAL}:
-            return cast(node, "DECIMAL(38, 9)")
+    if isinstance(node, exp.Mul | exp.SafeDivide) and is_numeric(node.this, node.expression):
+        return cast(node, NUMERIC)
     return node
+
+
+def is_numeric(*values: Any) -> bool:
+    """Return whether the values have the common type NUMERIC, which a number written as 0.5 takes too."""
+    kinds = {kind(value) for value in values if not (value.is_number or isinstance(value, exp.Null))}
+    return bool(kinds - exp.DataType.INTEGER_TYPES == {Type.DECIMAL})
+
+
+def numeric_result(tree: Any, context: Any) -> Any:
+    """Keep `IFNULL(price, 0.0)` and `SAFE_MULTIPLY(price, rate)` NUMERIC."""
+    for node in nodes(tree, exp.Coalesce, exp.Case, exp.If, exp.Anonymous):
+        is_product = isinstance(node, exp.Anonymous) and node.name == "bq.main.safe_multiply"
+        values = node.expressions if is_product else [branch for branch in _branches(node) if branch]
+        if is_numeric(*values):
+            for number in (value for value in values if value.is_number):
+                number.replace(cast(exp.convert(number.sql()), NUMERIC))
+            (wrap(node, partial(cast, to=NUMERIC)) if is_product else node).type = exp.DataType.build("DECIMAL")
+    return tree
 
 
 def convert(node: Any, context: Any) -> Any:

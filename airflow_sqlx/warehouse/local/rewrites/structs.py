@@ -176,7 +176,12 @@ def select_as(tree: Any, context: Any) -> Any:
     for each in nodes(tree, exp.Select):
         kind = each.args.pop("kind", None)
         if kind == "STRUCT" and is_value(each):
-            wrap(each, rows_as_structs)
+            # The branches of a UNION become structs together, and so take the first one's names.
+            whole = each
+            while isinstance(whole.parent, exp.SetOperation) and whole.arg_key == "this":
+                whole = whole.parent
+            if not isinstance(whole.parent, exp.SetOperation):
+                wrap(whole, rows_as_structs)
         elif kind == "VALUE" and not is_value(each):
             name = (each.parent and each.parent.alias) or "f0_"
             each.set("expressions", [named(each.expressions[0].unalias(), "_value")])
