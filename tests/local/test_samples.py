@@ -202,6 +202,8 @@ def test_the_command_writes_schemas_and_rows_only_if_asked(cli, sampled, bigquer
         rows(bigquery, f"CREATE TABLE elsewhere.{raw}.events_{other} (old INT64)")
     expected = (columns(bigquery.get_table(real).schema), rows(bigquery, f"SELECT * FROM {real}"))
     folder = sampled({}, "events_*")
+    declaration = (folder / "definitions/source.sqlx").read_text()
+    (folder / "definitions/shard.sqlx").write_text(declaration.replace("*", "20260102"))
 
     assert cli("samples", folder).code == 0
     assert [path.name for path in folder.glob("samples/*/*")] == ["events_20260102.schema.json"]

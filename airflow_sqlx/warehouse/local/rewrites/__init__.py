@@ -5,7 +5,7 @@ imported. Its rewrites join the emulator's own rules: those for a whole statemen
 run on each node, from the leaves up.
 """
 
-from local_bigquery.sql import rules, script
+from local_bigquery.sql import rules
 
 from . import annotation, arrays, columns, functions, messages, statements, structs
 
@@ -71,6 +71,6 @@ def install() -> None:
     ]
     rules.datetime._rewrite = functions.date_function
     rules.udfs._coerce = structs.pass_by_position
-    script.Interpreter.__init__ = annotation.start_script
+    annotation.install()
     statements.install()
     messages.install()

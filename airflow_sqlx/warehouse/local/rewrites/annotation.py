@@ -15,6 +15,8 @@ from local_bigquery.sql.rules import (
     typing,
 )
 from sqlglot import exp
+from sqlglot.errors import OptimizeError
+from sqlglot.optimizer import qualify_columns
 from sqlglot.optimizer.annotate_types import annotate_types
 from sqlglot.optimizer.qualify import qualify
 
@@ -29,6 +31,7 @@ from .tree import (
 )
 
 SUFFIX = "_TABLE_SUFFIX"
+qualify_select = qualify_columns._qualify_columns
 start_interpreter = script.Interpreter.__init__
 
 
@@ -38,6 +41,7 @@ def annotate(tree: Any, context: Any) -> Any:
     twins = list(zip(tree.walk(), copy.walk(), strict=True))
     if isinstance(copy, exp.Update | exp.Delete):
         copy = as_query(copy)
+    twins = [(node, as_known_function(twin)) for node, twin in twins]
     schema = schema_for(copy, context)
     # Qualifying replaces projections that have no alias, and fails on a position that it cannot follow.
     for node in nodes(copy, exp.Column, exp.Literal):
@@ -104,6 +108,22 @@ def column_types(cursor: Any, table: str) -> dict[str, str]:
     return {}
 
 
+def as_known_function(node: Any) -> Any:
+    """Put sqlglot's own function, whose type it knows, in the place of a call of one of the emulator's macros."""
+    if isinstance(node, exp.Anonymous) and node.name.startswith("bq.main."):
+        with suppress(Exception):
+            return node.replace(
+                exp.func(node.name.removeprefix("bq.main."), *node.expressions, dialect="bigquery", copy=False)
+            )
+    return node
+
+
+def qualify_what_is_known(*args: Any, **kwargs: Any) -> None:
+    """Qualify the columns of one SELECT. One that sqlglot cannot place must not cost the whole statement its types."""
+    with suppress(OptimizeError):
+        qualify_select(*args, **kwargs)
+
+
 def as_query(change: Any) -> Any:
     """Return a SELECT of an UPDATE's or a DELETE's own nodes, since sqlglot finds types only in a query."""
     others = [change.args["from_"].this] if change.args.get("from_") else []
@@ -146,3 +166,8 @@ def start_script(interpreter: Any, cursor: Any, context: Any, *args: Any) -> Non
     """Let the rules reach a script's cursor, which alone sees its variables and temporary tables."""
     context.cursor = cursor
     start_interpreter(interpreter, cursor, context, *args)
+
+
+def install() -> None:
+    script.Interpreter.__init__ = start_script
+    qualify_columns._qualify_columns = qualify_what_is_known

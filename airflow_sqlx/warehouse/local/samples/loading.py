@@ -95,7 +95,8 @@ class _Loader:
             try:
                 page = self._api.call("GET", url, dict[str, Any], pageToken=token, maxResults=1000)
             except ApiError as error:
-                if error.not_found:
+                # A name that is not valid has no tables. If a sample has that name, loading it will say so.
+                if error.not_found or error.status == 400:
                     return
                 raise
             for table in page.get("tables", ()):

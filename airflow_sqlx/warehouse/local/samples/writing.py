@@ -38,6 +38,8 @@ class SampleWriter(Struct, frozen=True):
     existing: list[Sample]
     rows: int
     overwrite: bool
+    # The source for which each table is written. A shard may be declared both by its name and by a wildcard.
+    _writers: dict[Target, Target] = {}
 
     def write(self, source: Target, *, with_project: bool) -> list[Outcome]:
         """Write one source's files. `with_project` puts its Google Cloud project in the folder's name."""
@@ -57,6 +59,8 @@ class SampleWriter(Struct, frozen=True):
             yield from (Outcome("kept", each.file) for each in own)
             return
         table = self._newest_shard(source) if source.name.endswith("*") else source
+        if self._writers.setdefault(table, source) != source:
+            return
         if any("/" in name or name.startswith(".") for name in (folder, table.name)):
             raise SqlxError("Its name cannot be that of a file.")
         sample = max((each for each in own if each.table.name == table.name), key=lambda each: each.table, default=None)
