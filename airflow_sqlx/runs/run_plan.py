@@ -93,6 +93,8 @@ class RunPlan(Struct, frozen=True, kw_only=True):
     facts: RunFacts | None = None
     # One table of each dataset in which the run takes a lock.
     locked: tuple[Target, ...] = ()
+    # For the run's report, since the DAG's default may change. None in format 1.
+    dry_run: bool | None = None
 
     def encode(self) -> str:
         return msgspec.json.encode(self).decode()

@@ -1,12 +1,20 @@
 """Reads DAGs, runs and task instances from Airflow's metadata database, for the page."""
 
+from collections.abc import Collection
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from airflow.models import DagModel, DagRun, TaskInstance
 from airflow.utils.session import create_session
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from airflow_sqlx.provider.compat.version import IS_AIRFLOW_2
+
+# Some of their columns exist in only one version.
+_DAG: Any = DagModel
+_RUN: Any = DagRun
+# A run with no logical date loads the date on which it was triggered.
+RUN_DATE = _RUN.execution_date if IS_AIRFLOW_2 else func.coalesce(_RUN.logical_date, _RUN.run_after)
 
 
 class DagStatus(NamedTuple):
@@ -15,13 +23,23 @@ class DagStatus(NamedTuple):
     paused: bool
     # Its file is gone, or no longer parses.
     stale: bool
+    parsed: datetime | None
 
 
 class RunRow(NamedTuple):
-    """The state and conf of a DAG run."""
+    """A DAG run."""
 
+    run_id: str
+    date: datetime
     state: str
     conf: dict[str, Any]
+
+
+class Success(NamedTuple):
+    """A task that has succeeded in a run."""
+
+    task_id: str
+    run_id: str
 
 
 class TaskRow(NamedTuple):
@@ -36,29 +54,54 @@ class TaskRow(NamedTuple):
     state: str | None
 
 
-def read_dag_status(dag_id: str) -> DagStatus:
-    """Return whether a DAG is paused or stale. The DAG must exist."""
-    model: Any = DagModel
-    stale = ~model.is_active | model.has_import_errors if IS_AIRFLOW_2 else model.is_stale
-    query = select(DagModel.is_paused, stale).filter_by(dag_id=dag_id)
+def read_dag_status(dag_id: str) -> DagStatus | None:
+    """Return whether a DAG is paused or stale, or None if there is no such DAG."""
+    stale = (~_DAG.is_active if IS_AIRFLOW_2 else _DAG.is_stale) | _DAG.has_import_errors
+    query = select(DagModel.is_paused, stale, DagModel.last_parsed_time).filter_by(dag_id=dag_id)
     with create_session() as session:
-        return DagStatus(*session.execute(query).one())
+        status = session.execute(query).first()
+    return None if status is None else DagStatus(*status)
 
 
-def read_newest_run_ids(dag_id: str, limit: int) -> list[str]:
-    """Return the ids of a DAG's latest runs, newest first."""
+def read_newest_run_ids(dag_id: str, limit: int, **columns: str) -> list[str]:
+    """Return the ids of a DAG's latest runs that have these values, newest first."""
     # Airflow's own listing loads each run's DAG version, which takes seconds for a large DAG.
-    query = select(DagRun.run_id).filter_by(dag_id=dag_id).order_by(DagRun.id.desc()).limit(limit)
+    query = select(DagRun.run_id).filter_by(dag_id=dag_id, **columns).order_by(DagRun.id.desc()).limit(limit)
     with create_session() as session:
         return list(session.scalars(query))
 
 
 def read_run(dag_id: str, run_id: str) -> RunRow | None:
-    """Return a run's state and conf, or None if there is no such run."""
-    query = select(DagRun.state, DagRun.conf).filter_by(dag_id=dag_id, run_id=run_id)
+    """Return a run, or None if there is no such run."""
+    return next(iter(_read_runs(dag_id, DagRun.run_id == run_id)), None)
+
+
+def read_runs(dag_id: str, first: datetime, last: datetime) -> list[RunRow]:
+    """Return the runs whose dates lie from `first` to `last`, earliest first."""
+    return _read_runs(dag_id, RUN_DATE.between(first, last))
+
+
+def read_all_runs(dag_id: str) -> list[RunRow]:
+    """Return every run of a DAG, earliest first."""
+    return _read_runs(dag_id)
+
+
+def _read_runs(dag_id: str, *conditions: Any) -> list[RunRow]:
+    query = select(DagRun.run_id, RUN_DATE, DagRun.state, DagRun.conf).where(DagRun.dag_id == dag_id, *conditions)
     with create_session() as session:
-        run = session.execute(query).first()
-    return None if run is None else RunRow(run.state, run.conf or {})
+        runs = session.execute(query.order_by(RUN_DATE))
+        return [RunRow(run_id, date, state, conf or {}) for run_id, date, state, conf in runs]
+
+
+def read_successes(dag_id: str, task_ids: Collection[str]) -> list[Success]:
+    """Return these tasks' successes in all runs, in the order in which they ended."""
+    query = (
+        select(TaskInstance.task_id, TaskInstance.run_id)
+        .where(TaskInstance.dag_id == dag_id, TaskInstance.task_id.in_(task_ids), TaskInstance.state == "success")
+        .order_by(TaskInstance.end_date)
+    )
+    with create_session() as session:
+        return list(map(Success._make, session.execute(query)))
 
 
 def read_task_instances(dag_id: str, run_id: str) -> list[TaskRow]:

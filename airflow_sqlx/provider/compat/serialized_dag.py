@@ -12,6 +12,8 @@ from sqlalchemy import select
 from airflow_sqlx.provider.compat.version import IS_AIRFLOW_2
 from airflow_sqlx.provider.dags.manifest import PLAN_TASK_TYPE, Manifest
 
+_TASK_GROUP_KEYS = {"task_group", "_task_group"}
+
 
 class DagContents(NamedTuple):
     """The parts of a serialized DAG that the SQLX tab uses."""
@@ -22,6 +24,8 @@ class DagContents(NamedTuple):
     param_defaults: dict[str, Any]
     tags: tuple[str, ...]
     doc_md: str
+    # The serialized DAG without its tasks, from which a `Timetable` is quickly made.
+    without_tasks: dict[str, Any]
 
 
 def read_latest_hash(dag_id: str) -> str | None:
@@ -44,6 +48,7 @@ def read_latest_contents(dag_id: str, param_names: Collection[str]) -> DagConten
         param_defaults={name: BaseSerialization.deserialize(param["default"]) for name, param in params.items()},
         tags=tuple(dag.get("tags", ())),
         doc_md=dag.get("doc_md") or "",
+        without_tasks=data | {"dag": {key: dag[key] for key in dag.keys() - _TASK_GROUP_KEYS} | {"tasks": []}},
     )
 
 

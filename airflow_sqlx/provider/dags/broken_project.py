@@ -21,6 +21,7 @@ from airflow_sqlx.provider.dags.arguments import dag_arguments
 from airflow_sqlx.provider.dags.manifest import ERRORS_TAG
 from airflow_sqlx.provider.operators.alerts import remember_cause
 from airflow_sqlx.provider.operators.base import SqlxOperator
+from airflow_sqlx.provider.operators.plan import WAITING_KEY
 
 ERRORS_SUFFIX = "__errors"
 _MAX_WAIT = timedelta(hours=1)
@@ -44,6 +45,7 @@ class SqlxWaitOperator(SqlxOperator):
             remember_cause(context, self.errors)
             raise AirflowFailException(self.errors)
         self.log.warning("Waiting up to %s for the project to be fixed:\n%s", _MAX_WAIT, self.errors)
+        context["ti"].xcom_push(WAITING_KEY, "its project's errors to be fixed")
         raise AirflowRescheduleException(now + timedelta(seconds=provider_settings().wait_interval))
 
 

@@ -4,6 +4,8 @@ import msgspec
 
 from airflow_sqlx.config.dag_options import VarPattern, VarType
 from airflow_sqlx.graph.outline import Outline
+from airflow_sqlx.runs.project import Project
+from airflow_sqlx.runs.run_date import date_vars
 
 PLAN_TASK_TYPE = "SqlxPlanOperator"
 # Airflow shows the page's tabs only on DAGs with these tags. The second marks the DAG that holds a project's errors.
@@ -20,6 +22,31 @@ class Manifest(msgspec.Struct, frozen=True):
     allow_overlapping_runs: bool = False
     descriptions: dict[str, str] = {}
     run_vars: dict[str, VarType | VarPattern] = {}
+    files: dict[str, str] = {}
+    # Each action's described columns, by their dotted paths.
+    columns: dict[str, dict[str, str]] = {}
+    # The vars whose templates read the run's date. Release 0.1.0 did not say.
+    date_vars: list[str] | None = None
+
+    @classmethod
+    def of(cls, project: Project, prefix: str) -> "Manifest":
+        """Return the manifest of a project whose task ids start with `prefix`."""
+        outline, options = project.parsed.outline, project.options
+        actions = {key: project.parsed.actions[key] for key in outline}
+        return cls(
+            outline,
+            prefix,
+            options.allow_overlapping_runs,
+            descriptions={key: action.description for key, action in actions.items() if action.description},
+            run_vars=options.run_vars,
+            files={key: action.file for key, action in actions.items()},
+            columns={
+                key: {".".join(column.path): column.description for column in action.columns if column.description}
+                for key, action in actions.items()
+                if action.columns
+            },
+            date_vars=date_vars(options),
+        )
 
     def encode(self) -> str:
         return msgspec.json.encode(self).decode()

@@ -17,6 +17,8 @@ from airflow_sqlx.runs.project import Project
 PLAN_KEY = "steps"
 # After an action's task id, the id of the task that emits its asset event.
 CHECKED_SUFFIX = ".checked"
+# The XCom in which a task that is rescheduled says whom it is waiting for.
+WAITING_KEY = "waiting_for"
 
 
 class SqlxPlanOperator(SqlxOperator):
@@ -57,10 +59,7 @@ class SqlxPlanOperator(SqlxOperator):
 
     def publish_manifest(self) -> None:
         """Store the project's outline in the serialized DAG."""
-        outline, options = self.outline, self.project.options
-        descriptions = {key: text for key in outline if (text := self.project.parsed.actions[key].description)}
-        manifest = Manifest(outline, self.prefix, options.allow_overlapping_runs, descriptions, options.run_vars)
-        self.doc_json = manifest.encode()
+        self.doc_json = Manifest.of(self.project, self.prefix).encode()
         add_tag(self.dag, DAG_TAG)
 
     def execute(self, context: Context) -> None:

@@ -194,7 +194,8 @@ class ProjectRun:
             name: value for name, value in compiled.graph.settings.vars.items() if name not in facts.secret_templates
         }
         planned.facts = replace(planned.facts, variables=own)
-        return RunPlan(steps=planned_steps(compiled, selected), facts=planned.facts), planned
+        steps = planned_steps(compiled, selected)
+        return RunPlan(steps=steps, facts=planned.facts, dry_run=self.run.parameters.dry_run), planned
 
     def _refuse_shared_source(self, planned: PlannedRun, selected: dict[str, Selected]) -> None:
         """Raise SqlxError where a backfill's runs may overwrite each other's input before the project reads it."""

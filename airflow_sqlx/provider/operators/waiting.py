@@ -12,6 +12,7 @@ from airflow_sqlx.graph.model import Target
 from airflow_sqlx.planning.table_record import digest
 from airflow_sqlx.provider.compat.sdk import AirflowRescheduleException
 from airflow_sqlx.provider.compat.task_view import BackfillCommand
+from airflow_sqlx.provider.operators.plan import WAITING_KEY
 from airflow_sqlx.provider.operators.task_run import TaskRun
 from airflow_sqlx.runs.backfill import BackfillRun
 from airflow_sqlx.runs.locks import TableLocks, TablesBusy, has_expired
@@ -183,6 +184,7 @@ class Turns:
                 "Let that end, or mark it as failed, and then clear this task."
             )
         log.info("Waiting for %s.", whom)
+        self._run.ti.xcom_push(WAITING_KEY, whom)
         # Each check takes a worker for a moment, and each run ahead takes about an interval at the least.
         seconds = self._settings.wait_interval * max(position - 1, 1)
         raise AirflowRescheduleException(datetime.now(UTC) + timedelta(seconds=seconds))

@@ -17,12 +17,31 @@ _NODES_IN_PARTIAL_GRAPH = 24
 
 
 class Drawing(Struct):
-    """A laid-out lineage graph. `partial` means that some actions were left out."""
+    """A laid-out lineage graph."""
 
     # In the order of the layout's nodes.
     task_ids: list[str]
     layout: Layout
-    partial: bool
+    # How many of each node's dependencies, and of its dependents, are not drawn.
+    hidden: list[tuple[int, int]]
+    # How many nodes the whole graph has.
+    total: int
+
+
+class Surroundings(Struct):
+    """What a click on an action shows beyond its entry in the catalogue."""
+
+    columns: dict[str, str]
+    # Task ids, whether or not they are drawn.
+    dependencies: tuple[str, ...]
+    dependents: list[str]
+
+
+def surroundings_of(dag: StoredDag, task_id: str) -> Surroundings:
+    """Return an action's described columns and its direct neighbours. An action that has left the DAG has none."""
+    node = dag.lineage.get(task_id) or dag.outline.get(task_id)
+    dependents = dependents_of(dag.lineage)[task_id]
+    return Surroundings(dag.columns.get(task_id, {}), node.dependencies if node else (), dependents)
 
 
 def draw(dag: StoredDag, steps: dict[str, Selected], focus: str) -> Drawing:
@@ -35,7 +54,9 @@ def draw(dag: StoredDag, steps: dict[str, Selected], focus: str) -> Drawing:
     # In the project's order, so that the same nodes always give the same picture.
     numbers = {key: number for number, key in enumerate(filter(shown.__contains__, outline))}
     edges = [(numbers[other], numbers[key]) for key in numbers for other in outline[key].dependencies if other in shown]
-    return Drawing(list(numbers), lay_out(len(numbers), tuple(edges)), partial=len(shown) < len(outline))
+    dependents = dependents_of(outline)
+    hidden = [(len(set(outline[key].dependencies) - shown), len(set(dependents[key]) - shown)) for key in numbers]
+    return Drawing(list(numbers), lay_out(len(numbers), tuple(edges)), hidden, total=len(outline))
 
 
 def _by_relevance(outline: Outline, steps: dict[str, Selected]) -> Iterator[str]:

@@ -7,12 +7,16 @@ from typing import Any
 from msgspec import Struct
 
 from airflow_sqlx.config.variables import describe_rule
+from airflow_sqlx.errors import SqlxError
 from airflow_sqlx.graph.outline import in_order
 from airflow_sqlx.graph.selection import Origin
-from airflow_sqlx.provider.compat.database import read_dag_status
+from airflow_sqlx.provider.compat.database import DagStatus, read_dag_status, read_runs
+from airflow_sqlx.provider.compat.timetable import Interval
 from airflow_sqlx.provider.dags.appearance import display_name, kind_label
+from airflow_sqlx.provider.dags.broken_project import ERRORS_SUFFIX
 from airflow_sqlx.provider.dags.manifest import Manifest
-from airflow_sqlx.provider.ui.stored_dag import StoredDag
+from airflow_sqlx.provider.ui.calendar import Calendar
+from airflow_sqlx.provider.ui.stored_dag import NotFound, StoredDag, latest_version
 from airflow_sqlx.runs.listing import Effect, effect_of
 
 
@@ -27,6 +31,7 @@ class Entry(Struct, kw_only=True, omit_defaults=True):
     kind_label: str
     tags: tuple[str, ...]
     description: str
+    file: str
     # The task id of a built-in assertion's table.
     parent: str = ""
     protected: bool = False
@@ -44,19 +49,24 @@ class Catalogue(Struct, kw_only=True):
     defaults: dict[str, Any]
     has_other_tasks: bool
     may_trigger: bool
+    # Of the dates in the form.
+    time_zone: str
+    # Whether the schedule has several runs in a day.
+    has_times: bool
 
 
 class Preview(Struct, kw_only=True):
-    """What a run would do to each selected action and why it is selected, by task id, and whether the DAG can run."""
+    """What a run would do to each selected action and why it is selected, by task id, and how to start it."""
 
     version: str
     steps: dict[str, tuple[Effect, Origin]]
-    # The parameters under the keys that this DAG has for them.
-    conf: dict[str, Any]
     paused: bool
-    stale: bool
-    # The logical date for a run triggered now. A browser's clock may be wrong.
-    now: datetime
+    # Why it cannot be started, if it cannot.
+    obstacle: str
+    # What the browser posts to Airflow's REST API.
+    request: dict[str, Any] = {}
+    # The run's date for display, if one was chosen.
+    date: str = ""
 
 
 def catalogue_of(dag: StoredDag, *, may_trigger: bool) -> Catalogue:
@@ -68,15 +78,74 @@ def catalogue_of(dag: StoredDag, *, may_trigger: bool) -> Catalogue:
         defaults=dag.defaults,
         has_other_tasks=dag.has_other_tasks,
         may_trigger=may_trigger,
+        time_zone=str(dag.calendar.timetable.zone),
+        has_times=dag.calendar.has_times,
     )
 
 
-def preview_of(dag: StoredDag, parameters: Mapping[str, Any]) -> Preview:
-    """Return the preview of a run with these parameters. Raise SqlxError if they are invalid."""
-    steps = {key: (effect_of(dag.outline[key], step), step.origin) for key, step in dag.select(parameters).items()}
-    paused, stale = read_dag_status(dag.dag_id)
-    conf = {key: parameters[name] for name, key in dag.keys.items() if name in parameters}
-    return Preview(version=dag.version, steps=steps, conf=conf, paused=paused, stale=stale, now=datetime.now(UTC))
+def preview_of(dag: StoredDag, values: Mapping[str, Any], date: str = "") -> Preview:
+    """Return the preview of a run with these parameters, for a date or else for now. Raise SqlxError if invalid."""
+    preview, now = preview_actions(dag, values), datetime.now(UTC)
+    # With an id, a request that has gone unanswered can be looked up, and cannot start two runs.
+    preview.request = {"dag_run_id": f"manual__{now.isoformat()}", "conf": dag.conf(values), "logical_date": now}
+    if not date:
+        preview.obstacle = preview.obstacle or _outside_dag(dag.calendar, now)
+        return preview
+    moment, interval = dag.calendar.date_of_run(date)
+    preview.date = dag.calendar.label(moment)
+    preview.request["logical_date"] = moment
+    if interval:
+        # Airflow would give a manual run the interval before its date.
+        preview.request |= {"data_interval_start": interval.start, "data_interval_end": interval.end}
+    preview.obstacle = preview.obstacle or _outside_dag(dag.calendar, moment) or _not_free(dag, moment, interval, now)
+    return preview
+
+
+def preview_actions(dag: StoredDag, values: Mapping[str, Any]) -> Preview:
+    """Return the part of a preview that does not depend on dates. Raise SqlxError if the parameters are invalid."""
+    steps = {key: (effect_of(dag.outline[key], step), step.origin) for key, step in dag.select(values).items()}
+    if (status := read_dag_status(dag.dag_id)) is None:
+        raise NotFound(f"There is no DAG {dag.dag_id!r}.")
+    obstacle = _project_errors(dag.dag_id, status)
+    if not (obstacle or steps):
+        obstacle = "Nothing would run: Exclude leaves out every action." if dag.outline else "The project is empty."
+    return Preview(version=dag.version, steps=steps, paused=status.paused, obstacle=obstacle)
+
+
+def _project_errors(dag_id: str, status: DagStatus) -> str:
+    """Return why the DAG's latest version is not that of its files, if it is not."""
+    placeholder = read_dag_status(dag_id + ERRORS_SUFFIX)
+    # Of the two DAGs, the one that the file no longer gives becomes stale only later.
+    if placeholder and placeholder.parsed and status.parsed and placeholder.parsed > status.parsed:
+        try:
+            latest_version(dag_id + ERRORS_SUFFIX)
+        except SqlxError as errors:
+            return str(errors)
+    if status.stale:
+        return "This DAG's file is gone, or is among Airflow's import errors. This is its last good version."
+    return ""
+
+
+def _outside_dag(calendar: Calendar, moment: datetime) -> str:
+    start, end = calendar.timetable.start_date, calendar.timetable.end_date
+    consequence = "Airflow would run none of its tasks, and call that a success."
+    if start and moment < start:
+        return f"The run's date is before the DAG's start date, {calendar.label(start)}. {consequence}"
+    if end and moment > end:
+        return f"The run's date is after the DAG's end date, {calendar.label(end)}. {consequence}"
+    return ""
+
+
+def _not_free(dag: StoredDag, moment: datetime, interval: Interval | None, now: datetime) -> str:
+    """Return why a run cannot have this logical date, if it cannot."""
+    label, other_time = dag.calendar.label(moment), "For an extra run on that day, give another time."
+    if moment > now:
+        return f"{label} is in the future."
+    if interval and interval.end > now:
+        return f"The schedule has yet to run {label}, and would pass over it if it had a run. {other_time}"
+    if read_runs(dag.dag_id, moment, moment):
+        return f"{label} has a run already. {'To run it again, backfill it. ' if interval else ''}{other_time}"
+    return ""
 
 
 def _entry(manifest: Manifest, key: str) -> Entry:
@@ -90,6 +159,7 @@ def _entry(manifest: Manifest, key: str) -> Entry:
         kind_label=kind_label(node, show_disabled=False),
         tags=node.tags,
         description=manifest.descriptions.get(key, ""),
+        file=manifest.files.get(key, ""),
         parent=manifest.prefix + node.parent if node.parent in manifest.outline else "",
         protected=node.protected,
         can_be_rebuilt=node.can_be_rebuilt,

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from airflow_sqlx.errors import SqlxError
-from airflow_sqlx.provider.ui import lineage, preview, run_report
+from airflow_sqlx.provider.ui import backfill_preview, backfill_report, lineage, preview, run_report
 from airflow_sqlx.provider.ui.stored_dag import NotFound, latest_version
 
 FILES = {path.name: path for path in Path(__file__).with_name("static").iterdir()}
@@ -56,6 +56,20 @@ def _preview(request: Request) -> object:
     return preview.preview_of(latest_version(request.dag_id), request.parameters)
 
 
+def _dated_preview(request: Request) -> object:
+    return preview.preview_of(latest_version(request.dag_id), request.parameters, request.query.get("date", ""))
+
+
+def _backfill_preview(request: Request) -> object:
+    first, last, backwards = request.query.get("first", ""), request.query.get("last", ""), "backwards" in request.query
+    dag = latest_version(request.dag_id)
+    return backfill_preview.preview_of(dag, request.parameters, first, last, backwards=backwards)
+
+
+def _action(request: Request) -> object:
+    return lineage.surroundings_of(latest_version(request.dag_id), request.query.get("task_id", ""))
+
+
 def _lineage(request: Request) -> object:
     dag = latest_version(request.dag_id)
     return lineage.draw(dag, dag.select(request.parameters), request.query.get("focus", ""))
@@ -73,11 +87,25 @@ def _details(request: Request) -> object:
     return run_report.details_of(request.dag_id, request.query.get("run_id", ""), request.query.get("task_id", "?"))
 
 
+def _backfills(request: Request) -> object:
+    return backfill_report.newest_backfills(latest_version(request.dag_id))
+
+
+def _backfill_report(request: Request) -> object:
+    dag = latest_version(request.dag_id)
+    return backfill_report.report_of(dag, request.query.get("id", ""), request.query.get("around", ""))
+
+
 ROUTES = {
     "catalogue": Route("GET", ("TASK",), _catalogue),
     "preview": Route("POST", ("TASK",), _preview),
     "lineage": Route("POST", ("TASK",), _lineage),
+    "action": Route("GET", ("TASK",), _action),
+    "dated_preview": Route("POST", ("TASK", "RUN"), _dated_preview),
+    "backfill_preview": Route("POST", ("TASK", *_REPORTS), _backfill_preview),
     "runs": Route("GET", _REPORTS, _runs),
     "report": Route("GET", _REPORTS, _report),
     "details": Route("GET", _REPORTS, _details),
+    "backfills": Route("GET", _REPORTS, _backfills),
+    "backfill_report": Route("GET", _REPORTS, _backfill_report),
 }

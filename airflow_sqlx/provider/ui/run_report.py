@@ -1,23 +1,38 @@
-"""The data for the Run report view. It comes from the run's task instances, so later DAG versions do not affect it."""
+"""The data for the Run report view. It comes from the run's own plan and tasks, whatever has been deployed since."""
 
 from contextlib import suppress
-from typing import Any
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from airflow_sqlx.errors import SqlxError
 from airflow_sqlx.planning.plan import Mode
-from airflow_sqlx.provider.compat.database import TaskRow, read_newest_run_ids, read_run, read_task_instances
+from airflow_sqlx.provider.compat.database import (
+    RunRow,
+    TaskRow,
+    read_dag_status,
+    read_newest_run_ids,
+    read_run,
+    read_task_instances,
+)
 from airflow_sqlx.provider.dags.appearance import is_incremental_label
 from airflow_sqlx.provider.dags.manifest import PLAN_TASK_TYPE
 from airflow_sqlx.provider.operators.action import SqlxActionOperator
 from airflow_sqlx.provider.operators.plan import SqlxFinishOperator
-from airflow_sqlx.provider.ui.stored_dag import NotFound, latest_version
-from airflow_sqlx.provider.ui.stored_reports import Details, Summary, read_details, read_summaries
+from airflow_sqlx.provider.ui.stored_dag import NotFound, StoredDag, latest_version
+from airflow_sqlx.provider.ui.stored_reports import (
+    Details,
+    Summary,
+    read_details,
+    read_plans,
+    read_summaries,
+    read_waits,
+)
 
 _RUNS_LISTED = 100
 # In any other state, a report is left over from before the task was cleared.
 _REPORTED_STATES = ("success", "failed", "up_for_retry")
+_WAITING_STATES = ("up_for_reschedule", "scheduled", "queued")
 
 
 class Row(Struct):
@@ -26,10 +41,20 @@ class Row(Struct):
     task_id: str
     label: str
     kind: str
+    file: str
     state: str | None
+    # Whether the run chose it. Its state does not say, until it is skipped, and a failure upstream prevents that.
+    in_run: bool
     report: Summary | None
     # The task rebuilt an incremental table, which dropped the rows that it held.
     lost_rows: bool
+
+
+class Wait(Struct):
+    """Whom a task is waiting for, or with no task, the run."""
+
+    task_id: str
+    whom: str
 
 
 class RunReport(Struct, kw_only=True):
@@ -37,11 +62,17 @@ class RunReport(Struct, kw_only=True):
 
     state: str
     dry_run: bool
+    waits: list[Wait]
     failed_plans: list[str]
     # One of these fails a run although every action may have succeeded.
     failed_finishes: list[str]
     bytes_billed: int
     rows: list[Row]
+
+
+class _Intent(NamedTuple):
+    task_ids: set[str]
+    dry_run: bool
 
 
 def newest_runs(dag_id: str) -> list[str]:
@@ -55,14 +86,17 @@ def report_of(dag_id: str, run_id: str) -> RunReport:
     if run is None:
         raise NotFound(f"There is no run {run_id!r} of this DAG.")
     tasks = read_task_instances(dag_id, run_id)
-    if not any(task.operator == PLAN_TASK_TYPE for task in tasks):
+    if not (plan_tasks := [task for task in tasks if task.operator == PLAN_TASK_TYPE]):
         raise NotFound("This run has no SQLX project, so there is nothing to report.")
+    dag = _latest_or_none(dag_id)
+    intent, files = _intent(dag_id, run, plan_tasks, dag), dag.files if dag else {}
     summaries = read_summaries(dag_id, run_id)
-    rows = [_row(task, summaries) for task in tasks if task.operator == SqlxActionOperator.__name__]
+    rows = [_row(task, summaries, intent, files) for task in tasks if task.operator == SqlxActionOperator.__name__]
     failed = [task for task in tasks if task.state == "failed"]
     return RunReport(
         state=run.state,
-        dry_run=_is_dry_run(dag_id, run.conf),
+        dry_run=intent.dry_run,
+        waits=_waits(dag_id, run, tasks),
         failed_plans=[task.task_id for task in failed if task.operator == PLAN_TASK_TYPE],
         failed_finishes=[task.task_id for task in failed if task.operator == SqlxFinishOperator.__name__],
         bytes_billed=sum(row.report.bytes_billed or 0 for row in rows if row.report),
@@ -77,14 +111,51 @@ def details_of(dag_id: str, run_id: str, task_id: str) -> Details:
     return details
 
 
-def _is_dry_run(dag_id: str, conf: dict[str, Any]) -> bool:
+def _latest_or_none(dag_id: str) -> StoredDag | None:
     with suppress(SqlxError):
-        dag = latest_version(dag_id)
-        conf = dag.defaults | dag.by_name(conf)
-    return conf.get("dry_run") is True
+        return latest_version(dag_id)
+    return None
 
 
-def _row(task: TaskRow, summaries: dict[str, Summary]) -> Row:
+def _intent(dag_id: str, run: RunRow, plan_tasks: list[TaskRow], dag: StoredDag | None) -> _Intent:
+    """Return what a run is to do: by its plans, and until they are made, by its conf and the DAG as it is now."""
+    stored = read_plans(dag_id, run.run_id)
+    # A cleared task keeps its old plan until it starts.
+    plans = {each.task_id: stored.get(each.task_id) if each.state == "success" else None for each in plan_tasks}
+    task_ids = {key.removesuffix("plan") + step for key, plan in plans.items() if plan for step in plan.steps}
+    dry_run = run.conf.get("dry_run") is True
+    if dag:
+        with suppress(SqlxError):
+            values = dag.by_name(run.conf)
+            dry_run = dag.parameters(values).dry_run
+            unplanned = tuple(key.removesuffix("plan") for key, plan in plans.items() if not plan)
+            task_ids.update(key for key in (dag.select(values) if unplanned else ()) if key.startswith(unplanned))
+    return _Intent(task_ids, next((p.dry_run for p in plans.values() if p and p.dry_run is not None), dry_run))
+
+
+def _waits(dag_id: str, run: RunRow, tasks: list[TaskRow]) -> list[Wait]:
+    if run.state not in ("queued", "running"):
+        return []
+    waiting = {task.task_id for task in tasks if task.state in _WAITING_STATES}
+    if waits := [Wait(key, whom) for key, whom in read_waits(dag_id, run.run_id).items() if key in waiting]:
+        return waits
+    if run.state == "running":
+        return []
+    if (status := read_dag_status(dag_id)) and status.paused:
+        return [Wait("", "the DAG to be unpaused")]
+    return [Wait("", f"its turn, while {other} runs") for other in read_newest_run_ids(dag_id, 1, state="running")]
+
+
+def _row(task: TaskRow, summaries: dict[str, Summary], intent: _Intent, files: dict[str, str]) -> Row:
     summary = summaries.get(task.task_id) if task.state in _REPORTED_STATES else None
-    lost_rows = summary is not None and summary.mode == Mode.REBUILD and is_incremental_label(task.custom_operator_name)
-    return Row(task.task_id, task.display_name, task.custom_operator_name, task.state, summary, lost_rows)
+    rebuilt = summary is not None and summary.mode == Mode.REBUILD and is_incremental_label(task.custom_operator_name)
+    return Row(
+        task.task_id,
+        task.display_name,
+        task.custom_operator_name,
+        file=files.get(task.task_id, ""),
+        state=task.state,
+        in_run=summary is not None or task.task_id in intent.task_ids,
+        report=summary,
+        lost_rows=rebuilt and not intent.dry_run,
+    )

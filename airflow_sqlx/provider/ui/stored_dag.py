@@ -10,8 +10,18 @@ from airflow_sqlx.errors import SqlxError
 from airflow_sqlx.graph.outline import Node, Outline, restrict
 from airflow_sqlx.graph.selection import Selected
 from airflow_sqlx.provider.compat.serialized_dag import DagContents, read_latest_contents, read_latest_hash
+from airflow_sqlx.provider.compat.timetable import Timetable
 from airflow_sqlx.provider.dags.manifest import ERRORS_TAG
-from airflow_sqlx.runs.parameters import NAMES, all_run_vars, parameter_keys, prefixed, read_parameters, select_actions
+from airflow_sqlx.provider.ui.calendar import Calendar
+from airflow_sqlx.runs.parameters import (
+    NAMES,
+    RunParameters,
+    all_run_vars,
+    parameter_keys,
+    prefixed,
+    read_parameters,
+    select_actions,
+)
 
 
 class NotFound(SqlxError):
@@ -35,24 +45,40 @@ class StoredDag:
             for manifest in self.manifests
             for key, node in manifest.outline.items()
         }
+        self.files = {each.prefix + key: file for each in self.manifests for key, file in each.files.items()}
+        self.columns = {each.prefix + key: found for each in self.manifests for key, found in each.columns.items()}
+        self.date_vars = {name for manifest in self.manifests for name in manifest.date_vars or ()}
         self.run_vars = all_run_vars(self.manifests)
         # Tasks other than the actions and each project's `plan`, `finish` and `done`.
         self.has_other_tasks = contents.task_count > len(self.outline) + 3 * len(self.manifests)
         self.keys = parameter_keys(contents.param_defaults)
         self.defaults = self.by_name(contents.param_defaults)
+        self._without_tasks = contents.without_tasks
 
     def by_name(self, conf: Mapping[str, Any]) -> dict[str, Any]:
         """Return the run parameters in a conf, under their usual names."""
         return {name: conf[key] for name, key in self.keys.items() if key in conf}
 
+    def conf(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Return run parameters under the keys that this DAG has for them."""
+        return {key: values[name] for name, key in self.keys.items() if name in values}
+
+    def parameters(self, values: Mapping[str, Any]) -> RunParameters:
+        """Return run parameters, with the DAG's defaults for those not given. Raise SqlxError for a wrong type."""
+        return read_parameters({**self.defaults, **values})
+
     def select(self, values: Mapping[str, Any]) -> dict[str, Selected]:
         """Return what these run parameters select, by task id. Raise SqlxError for what `plan` would refuse."""
-        runs = select_actions(self.manifests, read_parameters({**self.defaults, **values}))
+        runs = select_actions(self.manifests, self.parameters(values))
         return {
             manifest.prefix + key: step
             for manifest, steps in zip(self.manifests, runs, strict=True)
             for key, step in steps.items()
         }
+
+    @cached_property
+    def calendar(self) -> Calendar:
+        return Calendar(Timetable(self._without_tasks))
 
     @cached_property
     def lineage(self) -> Outline:

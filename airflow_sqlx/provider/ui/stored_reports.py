@@ -1,6 +1,7 @@
-"""Reads a run's `report` XComs in one query. Airflow's API would need a request for each task."""
+"""Reads a run's reports and plans, each kind in one query. Airflow's API would need a request for each task."""
 
 import logging
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from functools import lru_cache
@@ -9,12 +10,14 @@ from typing import Any, TypeVar
 import msgspec
 
 from airflow_sqlx.provider.compat.xcom_store import XComRow, load_from_backend, read_xcoms
+from airflow_sqlx.provider.operators.plan import PLAN_KEY, WAITING_KEY
 from airflow_sqlx.provider.operators.skipping import REPORT_KEY
+from airflow_sqlx.runs.run_plan import RunPlan
 from airflow_sqlx.warehouse.report import JobReference
 
 log = logging.getLogger(__name__)
 
-_MAX_ERROR_LENGTH = 300
+_MAX_ERROR_LENGTH = 2000
 _BACKEND_THREADS = 16
 _UNREADABLE = "The API server cannot read this report from the XCom backend. The task's log has the same facts."
 
@@ -42,6 +45,7 @@ class Details(Summary, frozen=True):
 
 
 _Report = TypeVar("_Report", bound=Summary)
+_Value = TypeVar("_Value")
 
 
 def read_summaries(dag_id: str, run_id: str) -> dict[str, Summary]:
@@ -67,6 +71,26 @@ def read_details(dag_id: str, run_id: str, task_id: str) -> Details | None:
         return _convert_or_none(Details, found[0].value) or _fetch(Details, found[0])
     except Exception as error:  # A backend can raise anything.
         return _unreadable(Details, found[0], error)
+
+
+def read_plans(dag_id: str, run_id: str) -> dict[str, RunPlan]:
+    """Return the plans of a run that can be read, by the id of their task."""
+    return _read_texts(dag_id, run_id, PLAN_KEY, RunPlan.decode)
+
+
+def read_waits(dag_id: str, run_id: str) -> dict[str, str]:
+    """Return whom each of a run's tasks was waiting for when it last looked, by task id."""
+    return _read_texts(dag_id, run_id, WAITING_KEY, str)
+
+
+def _read_texts(dag_id: str, run_id: str, key: str, parse: Callable[[str], _Value]) -> dict[str, _Value]:
+    values = {}
+    for row in list(read_xcoms(dag_id, run_id, key)):
+        try:
+            values[row.task_id] = parse(load_from_backend(row))
+        except Exception as error:  # A backend can raise anything.
+            log.warning("Cannot read the XCom %s of %s: %r", key, row.task_id, error)
+    return values
 
 
 def _convert_or_none(report_type: type[_Report], value: Any) -> _Report | None:

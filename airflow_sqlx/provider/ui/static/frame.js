@@ -4,6 +4,9 @@ import { logPath } from "./airflow.js";
 import { dagPath } from "./api.js";
 import { html } from "./dom.js";
 
+/** The window whose address the user sees. */
+export const outerWindow = parent;
+
 export function followTheme() {
   if (parent === window) return;
   const outer = parent.document.documentElement;
@@ -25,5 +28,5 @@ export function logLink(label, runId, taskId) {
     parent.history.pushState(null, "", href);
     parent.dispatchEvent(new PopStateEvent("popstate"));
   };
-  return html("a", { href, onclick }, label);
+  return html("a", { href, onclick, "data-key": href }, label);
 }

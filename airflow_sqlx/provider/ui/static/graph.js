@@ -1,9 +1,10 @@
 // Draws the lineage graph from the server's layout, with panning and zooming.
 
 import { button, fill, html, svg } from "./dom.js";
-import { EFFECTS, ORIGINS, count, isPulledIn } from "./words.js";
+import { EFFECTS, ORIGINS, count, isPulledIn, number } from "./words.js";
 
 const MARGIN = 14;
+const MARGIN_FOR_COUNTS = 34;
 const LABEL_LENGTH = 20;
 const ZOOM_STEP = 1.3;
 // A large graph opens no smaller than this, so that its labels can be read.
@@ -46,13 +47,17 @@ export class Graph {
     const boxes = drawn.map((action, index) =>
       node(action, centres[index], box, {
         checks: checks.get(action.task_id)?.length,
+        hidden: drawing.hidden[index],
         focused: action.task_id === focus,
         onPick: this.#onPick,
       }),
     );
-    this.#canvas.setAttribute("viewBox", [-MARGIN, -MARGIN, size[0] + 2 * MARGIN, size[1] + 2 * MARGIN].join(" "));
+    const isPartial = drawn.length < drawing.total;
+    const side = isPartial ? MARGIN_FOR_COUNTS : MARGIN;
+    this.#canvas.setAttribute("viewBox", [-side, -MARGIN, size[0] + 2 * side, size[1] + 2 * MARGIN].join(" "));
     fill(this.#canvas, routes.map((route) => edge(route, drawn, focus)), boxes);
-    const part = drawing.partial && html("strong", {}, "Part of a large graph: click an action to see around it. ");
+    const share = `${number(drawn.length)} of ${number(drawing.total)} drawn.`;
+    const part = isPartial && html("strong", {}, `${share} +N counts an action's other neighbours: click it for all. `);
     fill(this.#caption, part, "Dashed: only as a dependency or dependent. Faded: not in the run.");
     if (isNew) this.#open();
   }
@@ -106,20 +111,26 @@ function edge({ source, target, points }, drawn, focus) {
   return svg("g", { class: classes({ edge: true, ...marks }) }, svg("path", { d: line }), arrow);
 }
 
-function node(action, [x, y], [width, height], { checks, focused, onPick }) {
+function node(action, [x, y], [width, height], { checks, hidden: [above, below], focused, onPick }) {
   const effect = EFFECTS[action.effect];
   const protection = action.protected && action.effect !== "protected" && "protected";
   const facts = [effect?.label ?? "Not in the run", protection || (checks && count(checks, "check"))].filter(Boolean).join(" · ");
   const marks = { absent: !effect, "pulled-in": isPulledIn(action), chosen: action.origin === "chosen", focused };
+  const notDrawn = [above && `${number(above)} upstream not drawn`, below && `${number(below)} downstream not drawn`];
   const attributes = {
     class: classes({ node: true, ...marks }),
     transform: `translate(${x - width / 2} ${y - height / 2})`,
     "data-tone": effect?.tone ?? "grey",
     role: "button",
     tabindex: 0,
-    "aria-label": [action.task_id, facts, ORIGINS[action.origin]].filter(Boolean).join(", "),
+    "aria-label": [action.task_id, facts, ORIGINS[action.origin], ...notDrawn].filter(Boolean).join(", "),
+    "data-key": action.task_id,
     onclick: () => onPick(action.task_id),
-    onkeydown: (event) => event.key === "Enter" && onPick(action.task_id),
+    onkeydown: (event) => {
+      if (event.key !== "Enter" && event.key !== " ") return;
+      event.preventDefault();
+      onPick(action.task_id);
+    },
   };
   return svg(
     "g",
@@ -128,6 +139,8 @@ function node(action, [x, y], [width, height], { checks, focused, onPick }) {
     svg("rect", { width, height, rx: 7 }),
     svg("text", { class: "name", x: 10, y: 19 }, shortened(action.label)),
     svg("text", { class: "facts", x: 10, y: 35 }, facts),
+    above && svg("text", { class: "more", x: -3, y: 12, "text-anchor": "end" }, `+${number(above)}`),
+    below && svg("text", { class: "more", x: width + 3, y: 12 }, `+${number(below)}`),
   );
 }
 

@@ -1,6 +1,6 @@
 // A field that collects names. It suggests the best matches, and also accepts patterns.
 
-import { button, fill, html } from "./dom.js";
+import { afterClick, button, fill, html } from "./dom.js";
 
 const MAX_SUGGESTIONS = 50;
 
@@ -30,16 +30,25 @@ export class Picker {
       onclick: () => this.#suggest(),
       oninput: () => this.#suggest(),
       onkeydown: (event) => this.#handleKey(event),
-      // Ignoring typed text would leave the field empty, which selects every action.
-      onblur: () => this.add(this.#input.value.trim()),
+      // A new token can make the field taller, which moves what is being clicked.
+      onblur: () => afterClick().then(() => this.add(this.#typed)),
     });
     const box = html("div", { class: "picker" }, this.#tokens, this.#input, this.#list);
     this.element = html("div", { class: "field" }, html("label", { for: name }, label), box);
     this.#showTokens();
   }
 
+  /** The names, with any that has only been typed: ignoring it could leave the field empty, which selects every action. */
   get value() {
-    return [...this.#values];
+    return [...new Set(this.#values).add(this.#typed)].filter(Boolean);
+  }
+
+  get #typed() {
+    return this.#input.value.trim();
+  }
+
+  focus() {
+    this.#input.focus();
   }
 
   add(value) {
@@ -53,15 +62,18 @@ export class Picker {
 
   #remove(value) {
     if (!this.#values.delete(value)) return;
+    this.focus();
     this.#showTokens();
     this.#onChange();
   }
 
   #handleKey(event) {
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+    // Tab goes on to the next field too.
+    if (event.key === "Tab") return this.add(this.#suggestions[this.#active] ?? this.#typed);
     if (step && this.#list.hidden) this.#suggest();
     else if (step) this.#showChoices(this.#suggestions, Math.max(0, Math.min(this.#active + step, this.#suggestions.length - 1)));
-    else if (event.key === "Enter") this.add(this.#suggestions[this.#active] ?? this.#input.value.trim());
+    else if (event.key === "Enter") this.add(this.#suggestions[this.#active] ?? this.#typed);
     else if (event.key === "Escape") this.add("");
     else if (event.key === "Backspace" && !this.#input.value) this.#remove(this.value.at(-1));
     else return;
@@ -69,7 +81,7 @@ export class Picker {
   }
 
   #suggest() {
-    const typed = this.#input.value.trim().toLowerCase();
+    const typed = this.#typed.toLowerCase();
     const isExact = (choice) => `.${choice.toLowerCase()}`.endsWith(`.${typed}`);
     const matches = this.#choices.filter((choice) => choice.toLowerCase().includes(typed) && !this.#values.has(choice));
     matches.sort((a, b) => isExact(b) - isExact(a));
@@ -98,6 +110,6 @@ export class Picker {
       const remove = button("×", () => this.#remove(value), { "aria-label": `Remove ${value}` });
       return html("span", { class: "token", title: value }, html("span", {}, value), remove);
     };
-    fill(this.#tokens, this.value.map(token));
+    fill(this.#tokens, [...this.#values].map(token));
   }
 }

@@ -12,6 +12,15 @@ export const EFFECTS = {
   disabled: { tone: "grey", label: "Disabled", meaning: "Nothing is sent" },
 };
 
+/** What a backfill does with a date. */
+export const FATES = {
+  new: { tone: "green", label: "Will run" },
+  reprocessed: { tone: "blue", label: "Will be reprocessed" },
+  cleared: { tone: "amber", label: "Other runs, repeated with their own parameters" },
+  passed_over: { tone: "grey", label: "Have run, so a dry run passes over them" },
+  in_progress: { tone: "amber", label: "In progress" },
+};
+
 export const ORIGINS = {
   chosen: "Chosen",
   dependency: "Only as a dependency",

@@ -1,0 +1,87 @@
+"""The data for the Backfill report view: what each of a backfill's runs did to each table."""
+
+from collections import Counter
+from contextlib import suppress
+
+from msgspec import Struct
+
+from airflow_sqlx.provider.compat.backfills import BackfillRow, DateRow, read_backfill_dates, read_backfills
+from airflow_sqlx.provider.ui import run_report
+from airflow_sqlx.provider.ui.calendar import Calendar
+from airflow_sqlx.provider.ui.stored_dag import NotFound, StoredDag
+
+_BACKFILLS_LISTED = 100
+# Each date costs as much as a run's report.
+_DATES_PER_PAGE = 7
+
+
+class Listed(Struct):
+    """A backfill to offer."""
+
+    id: str
+    label: str
+    # What the page called it, if the page started it.
+    name: str
+
+
+class Column(Struct):
+    """One date, with its run's report if it has one."""
+
+    date: str
+    run_id: str | None
+    report: run_report.RunReport | None
+
+
+class BackfillReport(Struct, kw_only=True):
+    """A backfill's progress, and one page of its dates."""
+
+    # How many dates are in each state. Those with no run count as "passed_over".
+    states: dict[str, int]
+    failed: list[str]
+    # How many of its runs a later backfill has reprocessed.
+    superseded: int
+    columns: list[Column]
+    # A date on the page before, and on the page after, if there is one.
+    earlier: str
+    later: str
+
+
+def newest_backfills(dag: StoredDag) -> list[Listed]:
+    """Return the backfills to offer, newest first."""
+    rows = read_backfills(dag.dag_id, _BACKFILLS_LISTED)
+    return [Listed(row.id, _label(row, dag.calendar), row.name) for row in rows]
+
+
+def report_of(dag: StoredDag, backfill_id: str, around: str) -> BackfillReport:
+    """Return the page of a backfill's report that has the date `around`, or else the page that needs attention."""
+    if not (dates := read_backfill_dates(dag.dag_id, backfill_id)):
+        raise NotFound("No run of this backfill has started.")
+    labels = [dag.calendar.label(date.logical_date) for date in dates]
+    states = [date.state or "passed_over" for date in dates]
+    notable = next((states.index(state) for state in ("running", "failed", "queued") if state in states), 0)
+    start = (labels.index(around) if around in labels else notable) // _DATES_PER_PAGE * _DATES_PER_PAGE
+    end = start + _DATES_PER_PAGE
+    return BackfillReport(
+        states=Counter(states),
+        failed=[label for label, state in zip(labels, states, strict=True) if state == "failed"],
+        superseded=sum(bool(date.superseded) for date in dates),
+        columns=[_column(dag, *pair) for pair in zip(labels[start:end], dates[start:end], strict=True)],
+        earlier=labels[start - 1] if start else "",
+        later=labels[end] if end < len(labels) else "",
+    )
+
+
+def _label(row: BackfillRow, calendar: Calendar) -> str:
+    if not (row.first and row.last):
+        return row.name
+    return f"Backfill {row.id}: {calendar.label(row.first)} to {calendar.label(row.last)}"
+
+
+def _column(dag: StoredDag, label: str, date: DateRow) -> Column:
+    column = Column(label, date.run_id, None)
+    if date.run_id:
+        # Airflow may not have given the run its tasks yet.
+        with suppress(NotFound):
+            column.report = run_report.report_of(dag.dag_id, date.run_id)
+            column.report.rows = [row for row in column.report.rows if row.in_run]
+    return column

@@ -1,0 +1,51 @@
+"""Finds the dates that a table holds, from Airflow's record of its task. The page cannot look at BigQuery."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from datetime import datetime
+from functools import cache, partial
+
+from airflow_sqlx.errors import SqlxError
+from airflow_sqlx.planning.plan import Mode
+from airflow_sqlx.provider.compat.database import RunRow, read_all_runs, read_successes
+from airflow_sqlx.provider.ui.stored_dag import StoredDag
+from airflow_sqlx.provider.ui.stored_reports import Summary, read_summaries
+from airflow_sqlx.runs.parameters import RunParameters
+
+
+def dates_written(dag: StoredDag, task_ids: Collection[str]) -> dict[str, set[datetime]]:
+    """Return the dates for which each of these tables has been written since its last rebuild, by task id."""
+    runs = {run.run_id: _PastRun(dag, run) for run in read_all_runs(dag.dag_id)}
+    writes = defaultdict(list)
+    for task_id, run_id in read_successes(dag.dag_id, task_ids):
+        if (run := runs.get(run_id)) and not run.parameters.dry_run:
+            writes[task_id].append(run)
+    reports = cache(partial(read_summaries, dag.dag_id))
+    return {key: {run.date for run in _since_rebuild(key, writes[key], reports)} for key in task_ids}
+
+
+class _PastRun:
+    def __init__(self, dag: StoredDag, run: RunRow) -> None:
+        self.run_id, self.date, self.request = run.run_id, run.date, repr(run.conf)
+        self.parameters = RunParameters()
+        with suppress(SqlxError):
+            self.parameters = dag.parameters(dag.by_name(run.conf))
+            by_hand = [str(value) for name, value in self.parameters.vars.items() if name in dag.date_vars]
+            self.date = min((dag.calendar.date_of_run(value)[0] for value in by_hand), default=run.date)
+
+
+def _since_rebuild(
+    task_id: str, writes: list[_PastRun], reports: Callable[[str], dict[str, Summary]]
+) -> list[_PastRun]:
+    """Return the writes from the last that rebuilt the table. In doubt, an earlier write counts too."""
+    # Of a backfill's runs, which share a conf, it is the first that rebuilds. Reading every report would be slow.
+    firsts: dict[str, int] = {}
+    for position, run in enumerate(writes):
+        if run.parameters.full_refresh or run.parameters.full_refresh_tables:
+            firsts.setdefault(run.request, position)
+    for position in reversed(firsts.values()):
+        report = reports(writes[position].run_id).get(task_id)
+        if report and report.mode == Mode.REBUILD:
+            return writes[position:]
+    return writes
