@@ -17,7 +17,9 @@ PROJECT = {
     "c.sqlx": 'config { type: "table", tags: ["last"] } select n from ${ref("b")}',
     "airflow.yaml": "run_vars: {day: date}",
 }
-ROUTES = ["GET catalogue", "POST preview", "POST lineage", "GET runs", "GET report", "GET details"]
+OF_TASKS = ["GET catalogue", "POST preview", "POST lineage", "GET action"]
+OF_REPORTS = ["GET runs", "GET report", "GET details", "GET backfills", "GET backfill_report"]
+ROUTES = [*OF_TASKS, "POST dated_preview", "POST backfill_preview", *OF_REPORTS]
 
 
 class Page:
@@ -111,7 +113,7 @@ def test_two_projects_in_one_dag_with_its_own_defaults(page):
 
     drawing = page.read("POST lineage")
     names, layout = drawing["task_ids"], drawing["layout"]
-    assert (sorted(names), drawing["partial"]) == (["one.a", "one.b", "one.c", "two.z"], False)
+    assert (sorted(names), drawing["total"]) == (["one.a", "one.b", "one.c", "two.z"], 4)
     edges = [(route["source"], route["target"]) for route in layout["routes"]]
     assert {(names[source], names[target]) for source, target in edges} == {("one.a", "one.b"), ("one.b", "one.c")}
     assert all(layout["centres"][source][0] < layout["centres"][target][0] for source, target in edges)
@@ -122,7 +124,11 @@ def test_a_large_graph_is_drawn_around_the_choice_or_the_focus(page, dataset):
     page.store({"chain.js": chain})
     assert set(page.read("POST lineage", {"actions": ["t50"]})["task_ids"]) == {"t49", "t50", "t51"}
     upstream = page.read("POST lineage", {"actions": ["t50"], "include_dependencies": True})
-    assert (set(upstream["task_ids"]), upstream["partial"]) == ({f"t{i}" for i in range(27, 51)}, True)
+    assert (set(upstream["task_ids"]), upstream["total"]) == ({f"t{i}" for i in range(27, 51)}, 100)
+    hidden = {
+        name: counts for name, counts in zip(upstream["task_ids"], upstream["hidden"], strict=True) if any(counts)
+    }
+    assert hidden == {"t27": [1, 0], "t50": [0, 1]}
     focused = page.read("POST lineage", {"actions": ["t50"]}, focus=f"{dataset}.t99")
     assert set(focused["task_ids"]) == {f"t{i}" for i in range(76, 100)}
 
@@ -149,9 +155,10 @@ def test_every_route_needs_a_login_and_the_permission_for_that_dag(page, dataset
         return [route for route, status in page.statuses().items() if status == 403]
 
     assert refused_without() == []
-    assert refused_without("TASK") == ROUTES[:3]
-    for entity in ("XCOM", "TASK_INSTANCE", "RUN"):
-        assert refused_without(entity) == ROUTES[3:]
+    assert refused_without("TASK") == [*OF_TASKS, "POST dated_preview", "POST backfill_preview"]
+    assert refused_without("RUN") == ["POST dated_preview", "POST backfill_preview", *OF_REPORTS]
+    for entity in ("XCOM", "TASK_INSTANCE"):
+        assert refused_without(entity) == ["POST backfill_preview", *OF_REPORTS]
 
     assert [page.http.request("GET", path).status_code for path in ("/", "/airflow.js", "/web.py")] == [200, 200, 404]
     page.http.log_in(None)

@@ -33,11 +33,11 @@ def dag_id(airflow):
 
 
 class Tab:
-    def __init__(self, window, dag_id, framed=False, base=""):
+    def __init__(self, window, dag_id, framed=False, base="", **query):
         """Airflow's UI takes seconds to load, so a test that does not need it opens the frame's own address."""
         self.frame = window
         if not framed:
-            window.goto(f"{base}/sqlx/?dag={dag_id}")
+            window.goto(f"{base}/sqlx/?{urlencode({'dag': dag_id, **query})}")
         elif IS_AIRFLOW_2:
             window.goto(f"{base}/dags/{dag_id}/grid")
             window.get_by_role("button", name="DAG Docs").click()
@@ -49,7 +49,18 @@ class Tab:
         self.summary = self.role("status", name="Summary")
         self.dialog = self.role("dialog")
         self.trigger = self.role("button", name="Trigger this run")
+        self.backfill = self.role("button", name="Start this backfill")
         self.rows = self.frame.locator("tbody tr")
+
+    @classmethod
+    def of_run(cls, window, run):
+        return cls(window, run.dag_id, run=run.run_id)
+
+    def view(self, name):
+        return self.role("tab", name=name, exact=True)
+
+    def tile(self, name):
+        return self.role("group", name=name, exact=True)
 
     def field(self, label):
         return self.role("combobox", name=label, exact=True)

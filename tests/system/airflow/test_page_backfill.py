@@ -1,0 +1,105 @@
+"""Backfills and dated runs from the SQLX tab, judged by the days left in each table."""
+
+import re
+import shlex
+import subprocess
+
+from playwright.sync_api import expect
+
+from tests.support.airflow_home import IS_AIRFLOW_2
+from tests.support.warehouse import rows
+from tests.system.airflow.test_page import Tab
+from tests.system.live_airflow import AIRFLOW, days, midnight
+
+pytest_plugins = ["tests.system.airflow.browser"]
+
+QUERY = "select date '${dataform.projectConfig.vars.day}' as day"
+SETTINGS = 'schedule: "@daily"\nstart_date: 2026-01-01\nend_date: 2026-01-31\nvars: {day: "{{ ds }}"}\n'
+PROJECT = {
+    "airflow.yaml": SETTINGS,
+    "definitions/daily.sqlx": f'config {{ type: "incremental" }} {QUERY}',
+    "definitions/kept.sqlx": f'config {{ type: "incremental", protected: true }} {QUERY}',
+}
+
+
+def choose_range(tab, first, last):
+    tab.view("Backfill").click()
+    tab.frame.get_by_label("From", exact=True).fill(days(first)[0])
+    tab.frame.get_by_label("To", exact=True).fill(days(last)[0])
+
+
+def test_five_days_with_a_refresh_of_which_two_have_run(airflow, admin, viewer, bigquery, dataset, column):
+    airflow.deploy(dataset, PROJECT, dataset)
+    # Their old confs must not come back.
+    earlier = [
+        airflow.trigger(dataset, {"actions": ["daily"]}, logical_date=midnight(2)),
+        airflow.trigger(dataset, {"actions": ["kept"]}, logical_date=midnight(4)),
+    ]
+    tab = Tab(admin, dataset)
+    tab.frame.get_by_label("Date", exact=True).fill("2026-01-20")
+    tab.trigger.click()
+    expect(tab.dialog).to_contain_text("Run 2 actions for 2026-01-20?")
+    tab.role("button", name="Run", exact=True).click()
+    expect(tab.tile("Run")).to_contain_text("Success", timeout=300_000)
+    assert [run.finish().state for run in earlier] == ["success", "success"]
+    rows(bigquery, f"insert into {dataset}.kept values (date '2025-06-01')")
+    assert (column("daily"), column("kept")) == (days(2, 20), ["2025-06-01", *days(4, 20)])
+
+    watching = Tab(viewer, dataset)
+    choose_range(watching, 1, 5)
+    expect(watching.role("region", name="Will run")).to_be_visible()
+    expect(watching.backfill).to_be_disabled()
+    if not IS_AIRFLOW_2:
+        # The button is only a hint. It is Airflow that refuses.
+        watching.backfill.evaluate("button => button.disabled = false")
+        watching.backfill.click()
+        watching.role("button", name="Start the backfill").click()
+        expect(watching.dialog).to_contain_text(re.compile("No backfill was started.*do not have the permission"))
+
+    choose_range(tab, 1, 5)
+    tab.frame.get_by_label("Full refresh").check()
+    tab.backfill.click()
+    region = lambda name: tab.dialog.get_by_role("region", name=name)  # noqa: E731
+    expect(tab.dialog).to_contain_text("Backfill 5 dates of 2 actions?")
+    expect(region("Will run").locator(".badge")).to_have_text(days(1, 3, 5))
+    expect(region("Will be reprocessed").locator(".badge")).to_have_text(days(2, 4))
+    expect(region("Will be rebuilt").locator("code")).to_have_text([f"proj.{dataset}.daily"])
+    expect(region("Protected").locator("code")).to_have_text([f"proj.{dataset}.kept"])
+    expect(region("Dates that will be lost").locator("li")).to_have_text(["daily: 2026-01-20"])
+    assert len(airflow.runs(dataset)) == 3
+    if IS_AIRFLOW_2:
+        _, *arguments = shlex.split(tab.dialog.get_by_label("Command").text_content())
+        tab.role("button", name="Follow its report").click()
+        command = [AIRFLOW, *arguments, "--subdir", airflow.dags / dataset]
+        subprocess.run(command, env=airflow.environment, capture_output=True, check=True, timeout=600)
+    else:
+        # Airflow starts it, and its answer is lost.
+        admin.route("**/api/v2/backfills", lambda route: route.fetch() and route.abort(), times=1)
+        tab.role("button", name="Rebuild 1 table and backfill").click()
+
+    expect(tab.tile("Dates succeeded")).to_contain_text("5 of 5", timeout=600_000)
+    assert column("daily") == days(1, 2, 3, 4, 5)
+    assert column("kept") == ["2025-06-01", *days(1, 2, 3, 4, 5, 20)]
+    expect(tab.role("columnheader")).to_have_text(["Action", *days(1, 2, 3, 4, 5)])
+    daily, kept = (tab.rows.filter(has_text=name).locator("td") for name in ("daily", "kept"))
+    expect(daily).to_have_text([re.compile("daily"), "SuccessRebuilt1 row", *["Success1 row"] * 4])
+    expect(kept.nth(4)).to_contain_text("1 already there")
+    kept.nth(4).get_by_role("button").click()
+    expect(tab.dialog.get_by_label("SQL")).to_contain_text("2026-01-04")
+
+
+def test_a_run_says_whom_it_is_waiting_for(airflow, admin, dataset, gate):
+    settings = f"dags: [{{dag_id: {dataset}, task_args: [{{actions: [t], pool: {dataset}}}]}}, {{dag_id: {dataset}_2}}]"
+    files = {"airflow.yaml": settings, "definitions/t.sqlx": "config { type: 'table' } select 1 as n"}
+    airflow.deploy(dataset, files, dataset)
+    airflow.unpause(f"{dataset}_2")
+    gate(False)
+    first = airflow.trigger(dataset)
+    first.wait_for("plan", "success")
+    queued, blocked = airflow.trigger(dataset), airflow.trigger(f"{dataset}_2")
+    for run in (queued, blocked):
+        expect(Tab.of_run(admin, run).frame.get_by_text("This run is waiting for")).to_contain_text(first.run_id)
+    airflow.call("DELETE", queued.path)
+    gate(True)
+    expect(admin.get_by_role("group", name="Run", exact=True)).to_contain_text("Success", timeout=300_000)
+    expect(admin.get_by_text("This run is waiting for")).to_have_count(0)
