@@ -52,6 +52,8 @@ class Page:
 def page(airflow, monkeypatch):
     # Airflow otherwise stores a changed DAG only every 30 seconds.
     monkeypatch.setenv("AIRFLOW__CORE__MIN_SERIALIZED_DAG_UPDATE_INTERVAL", "0")
+    if IS_AIRFLOW_2:
+        monkeypatch.setattr("airflow.settings.MIN_SERIALIZED_DAG_UPDATE_INTERVAL", 0)
     return Page(airflow)
 
 
@@ -108,7 +110,7 @@ def test_two_projects_in_one_dag_with_its_own_defaults(page):
     assert catalogue["has_other_tasks"]
     assert [catalogue["defaults"][name] for name in ("full_refresh", "exclude", "vars")] == [True, ["a"], {}]
     preview = page.read("POST preview", {"actions": ["a", "c", "z"], "dry_run": False})
-    assert preview["conf"] == {"sqlx_actions": ["a", "c", "z"], "dry_run": False}
+    assert preview["request"]["conf"] == {"sqlx_actions": ["a", "c", "z"], "dry_run": False}
     assert preview["steps"] == {"one.c": ["replace", "chosen"], "two.z": ["rebuild", "chosen"]}
 
     drawing = page.read("POST lineage")
