@@ -3,6 +3,7 @@
 import json
 import shlex
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 from airflow.models import DagRun
@@ -125,6 +126,15 @@ def test_a_backfill_that_would_not_do_what_it_shows_cannot_start(daily, dataset)
 )
 def test_a_wrong_range_is_refused(daily, first, last, message):
     assert message in daily.request("POST backfill_preview", first=first, last=last).json()["detail"]
+
+
+def test_a_date_that_the_schedule_has_yet_to_run_is_not_taken_unawares(daily):
+    daily.schedule('schedule: "@daily"\ncatchup: true')
+    dated = lambda parameters: daily.read("POST dated_preview", parameters, date="2026-01-03")  # noqa: E731
+    for preview in (dated, partial(daily.backfill, "2026-01-03", "2026-01-04")):
+        assert "would never be loaded" in preview({"dry_run": True})["obstacle"]
+        assert "leave out will miss it" in preview({"actions": ["a"]})["warnings"][0]
+        assert not (preview({})["obstacle"] or preview({})["warnings"])
 
 
 def test_a_var_stays_text_in_the_request(page):  # noqa: F811

@@ -15,6 +15,8 @@ from airflow_sqlx.provider.compat.version import IS_AIRFLOW_2
 
 # The key under which the page names a backfill in its conf. A conf of its own tells tasks that the backfill is new.
 NAME_KEY = "_backfill"
+# And how many dates it has: Airflow 2 creates their runs a few at a time.
+COUNT_KEY = "_backfill_dates"
 # These versions reprocess a run with the conf that it had before.
 KEEPS_OLD_CONF = __version__ in ("3.2.0", "3.2.1")
 # Airflow 2 pickles a conf, so finding a backfill's runs means reading them all.

@@ -24,6 +24,8 @@ class DagStatus(NamedTuple):
     # Its file is gone, or no longer parses.
     stale: bool
     parsed: datetime | None
+    # The logical date of the next run that the scheduler will create.
+    next_run: datetime | None
 
 
 class RunRow(NamedTuple):
@@ -57,7 +59,7 @@ class TaskRow(NamedTuple):
 def read_dag_status(dag_id: str) -> DagStatus | None:
     """Return whether a DAG is paused or stale, or None if there is no such DAG."""
     stale = (~_DAG.is_active if IS_AIRFLOW_2 else _DAG.is_stale) | _DAG.has_import_errors
-    query = select(DagModel.is_paused, stale, DagModel.last_parsed_time).filter_by(dag_id=dag_id)
+    query = select(DagModel.is_paused, stale, DagModel.last_parsed_time, DagModel.next_dagrun).filter_by(dag_id=dag_id)
     with create_session() as session:
         status = session.execute(query).first()
     return None if status is None else DagStatus(*status)

@@ -10,11 +10,11 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from airflow_sqlx.errors import SqlxError
-from airflow_sqlx.provider.compat.backfills import KEEPS_OLD_CONF, NAME_KEY, BackfillRequest, read_backfills
+from airflow_sqlx.provider.compat.backfills import COUNT_KEY, KEEPS_OLD_CONF, NAME_KEY, BackfillRequest, read_backfills
 from airflow_sqlx.provider.compat.database import read_runs
 from airflow_sqlx.provider.compat.version import IS_AIRFLOW_2
 from airflow_sqlx.provider.ui.lost_dates import dates_written
-from airflow_sqlx.provider.ui.preview import Preview, preview_actions
+from airflow_sqlx.provider.ui.preview import Preview, check_against_schedule, preview_actions
 from airflow_sqlx.provider.ui.stored_dag import StoredDag
 
 _MOST_DATES = 2000
@@ -38,7 +38,6 @@ class BackfillPreview(Preview, kw_only=True):
     # In the order in which they run.
     dates: list[tuple[str, Fate]] = []
     losses: list[Loss] = []
-    warnings: list[str] = []
     # What its conf calls it, by which the browser finds it afterwards.
     name: str = ""
     # On Airflow 2, in place of the request.
@@ -60,6 +59,7 @@ def preview_of(dag: StoredDag, values: Mapping[str, Any], first: str, last: str,
     lost = backfill.lost_dates(rebuilt)
     preview.losses = [backfill.loss(task_ids, dates) for dates, task_ids in lost.items()]
     preview.warnings = backfill.warnings(sorted(set().union(*lost)))
+    check_against_schedule(preview, dag, values, backfill.dates_with("new"))
 
     ends = " to ".join(dag.calendar.label(date) for date in (backfill.first, backfill.last))
     preview.name = f"{datetime.now(UTC).isoformat(timespec='milliseconds')}: {ends}"
@@ -69,7 +69,7 @@ def preview_of(dag: StoredDag, values: Mapping[str, Any], first: str, last: str,
         dag.dag_id,
         backfill.first,
         backfill.last,
-        conf=dag.conf(values) | {NAME_KEY: preview.name},
+        conf=dag.conf(values) | {NAME_KEY: preview.name, COUNT_KEY: len(backfill.dates_with("new", "reprocessed"))},
         reprocess=bool(backfill.dates_with("reprocessed")),
         backwards=backwards,
         max_active_runs=_AIRFLOWS_MAX_ACTIVE_RUNS if overlap else 1,
@@ -115,8 +115,8 @@ class _Backfill:
             raise SqlxError("The schedule has no date in this range that is due yet.")
         return dates, end
 
-    def dates_with(self, fate: Fate) -> list[datetime]:
-        return [date for date, each in self.fates.items() if each == fate]
+    def dates_with(self, *fates: Fate) -> list[datetime]:
+        return [date for date, each in self.fates.items() if each in fates]
 
     def obstacle(self) -> str:
         """Return why Airflow would not do what the preview shows, if it would not."""

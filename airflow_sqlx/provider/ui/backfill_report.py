@@ -5,7 +5,9 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from airflow_sqlx.provider.compat.backfills import BackfillRow, DateRow, read_backfill_dates, read_backfills
+from airflow_sqlx.provider.compat.backfills import COUNT_KEY, BackfillRow, DateRow, read_backfill_dates, read_backfills
+from airflow_sqlx.provider.compat.database import read_run
+from airflow_sqlx.provider.compat.version import IS_AIRFLOW_2
 from airflow_sqlx.provider.ui import run_report
 from airflow_sqlx.provider.ui.calendar import Calendar
 from airflow_sqlx.provider.ui.stored_dag import NotFound, StoredDag
@@ -35,7 +37,7 @@ class Column(Struct):
 class BackfillReport(Struct, kw_only=True):
     """A backfill's progress, and one page of its dates."""
 
-    # How many dates are in each state. Those with no run count as "passed_over".
+    # How many dates are in each state. Those with no run count as "passed_over" or "not_started".
     states: dict[str, int]
     failed: list[str]
     # How many of its runs a later backfill has reprocessed.
@@ -62,13 +64,20 @@ def report_of(dag: StoredDag, backfill_id: str, around: str) -> BackfillReport:
     start = (labels.index(around) if around in labels else notable) // _DATES_PER_PAGE * _DATES_PER_PAGE
     end = start + _DATES_PER_PAGE
     return BackfillReport(
-        states=Counter(states),
+        states=Counter(states) + Counter(not_started=_not_started(dag, dates)),
         failed=[label for label, state in zip(labels, states, strict=True) if state == "failed"],
         superseded=sum(bool(date.superseded) for date in dates),
         columns=[_column(dag, *pair) for pair in zip(labels[start:end], dates[start:end], strict=True)],
         earlier=labels[start - 1] if start else "",
         later=labels[end] if end < len(labels) else "",
     )
+
+
+def _not_started(dag: StoredDag, dates: list[DateRow]) -> int:
+    """Return how many dates Airflow 2's command has not reached."""
+    run = read_run(dag.dag_id, dates[0].run_id or "") if IS_AIRFLOW_2 else None
+    total = run.conf.get(COUNT_KEY) if run else None
+    return total - len(dates) if isinstance(total, int) else 0
 
 
 def _label(row: BackfillRow, calendar: Calendar) -> str:

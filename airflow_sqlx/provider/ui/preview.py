@@ -63,6 +63,7 @@ class Preview(Struct, kw_only=True):
     paused: bool
     # Why it cannot be started, if it cannot.
     obstacle: str
+    warnings: list[str] = []
     # What the browser posts to Airflow's REST API.
     request: dict[str, Any] = {}
     # The run's date for display, if one was chosen.
@@ -98,7 +99,20 @@ def preview_of(dag: StoredDag, values: Mapping[str, Any], date: str = "") -> Pre
         # Airflow would give a manual run the interval before its date.
         preview.request |= {"data_interval_start": interval.start, "data_interval_end": interval.end}
     preview.obstacle = preview.obstacle or _outside_dag(dag.calendar, moment) or _not_free(dag, moment, interval, now)
+    check_against_schedule(preview, dag, values, [moment] if interval else [])
     return preview
+
+
+def check_against_schedule(preview: Preview, dag: StoredDag, values: Mapping[str, Any], dates: list[datetime]) -> None:
+    """Note in the preview if new runs for these dates would stand in for fuller ones that the schedule has yet to run."""
+    status = read_dag_status(dag.dag_id)
+    if not (taken := [date for date in dates if status and status.next_run and date >= status.next_run]):
+        return
+    fact = f"The schedule has yet to run {dag.calendar.label(min(taken))}, and passes over a date that has a run."
+    if dag.parameters(values).dry_run:
+        preview.obstacle = preview.obstacle or f"{fact} After a dry run, that date would never be loaded."
+    elif not preview.steps.keys() >= dag.select({}).keys():
+        preview.warnings.append(f"{fact} The actions that you leave out will miss it.")
 
 
 def preview_actions(dag: StoredDag, values: Mapping[str, Any]) -> Preview:

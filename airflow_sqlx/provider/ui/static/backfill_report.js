@@ -39,12 +39,12 @@ export function backfillReportView(openRun) {
 
 function totals({ states }) {
   const sum = (names) => names.reduce((total, name) => total + (states[name] ?? 0), 0);
-  const state = ["running", "queued", "failed"].find((name) => states[name]) ?? "success";
+  const state = ["running", "queued", "failed"].find((name) => states[name]) ?? (states.not_started ? "unfinished" : "success");
   return html(
     "div",
     { class: "tiles" },
     tile("Backfill", stateLabel(state), { "data-tone": STATE_TONES[state] }),
-    tile("Dates succeeded", `${number(sum(["success"]))} of ${number(sum(["success", "failed", "running", "queued"]))}`),
+    tile("Dates succeeded", `${number(sum(["success"]))} of ${number(sum(["success", "failed", "running", "queued", "not_started"]))}`),
     tile("Dates failed", number(sum(["failed"])), { "data-tone": states.failed && "red" }),
     states.passed_over && tile("Dates passed over", number(states.passed_over), { "data-tone": "amber" }),
   );
@@ -84,7 +84,7 @@ function dateColumn({ date, run_id }, openRun) {
     if (!row) return !run_id && badge("grey", "Passed over");
     const { rows_written, rows_found, failing_rows } = row.report ?? {};
     const facts = [
-      row.lost_rows && html("p", { "data-tone": "red" }, "Rebuilt"),
+      row.lost_rows && row.state === "success" && html("p", { "data-tone": "red" }, "Rebuilt"),
       rows_written !== undefined && html("p", { class: "muted" }, count(rows_written, "row")),
       rows_found > 0 && html("p", { class: "muted" }, `${number(rows_found)} already there`),
       failing_rows > 0 && html("p", { class: "muted" }, count(failing_rows, "failing row")),

@@ -1,7 +1,7 @@
 // The fields for a run's date and a backfill's range, and the list of what a backfill does with each date.
 
 import { recall, remember } from "./address.js";
-import { badge, html, notice } from "./dom.js";
+import { badge, html } from "./dom.js";
 import { FATES, count, number } from "./words.js";
 
 const DATES_NAMED = 8;
@@ -52,8 +52,8 @@ export function dateGroups({ dates }) {
   return Object.entries(FATES).filter(([fate]) => byFate.has(fate)).map(group);
 }
 
-/** Returns the dates that a backfill's rebuilt tables would lose, and its warnings. */
-export function lossNotices({ losses, warnings, actions, parameters }) {
+/** Returns the dates that a backfill's rebuilt tables would lose. */
+export function lossNotice({ losses, actions, parameters }) {
   const span = (dates) =>
     dates.length > DATES_NAMED ? `${count(dates.length, "date")} from ${dates[0]} to ${dates.at(-1)}` : dates.join(", ");
   const item = ({ task_ids, before, after }) => {
@@ -61,15 +61,7 @@ export function lossNotices({ losses, warnings, actions, parameters }) {
     return html("li", {}, html("code", {}, tables), ": ", [before, after].map(span).filter(Boolean).join(", and "));
   };
   const heading = parameters.dry_run ? "Dates that a real backfill would lose" : "Dates that will be lost";
-  return [
-    losses.length &&
-      html(
-        "section",
-        { class: "notice", "data-tone": parameters.dry_run ? "grey" : "red", "aria-label": heading },
-        html("strong", {}, heading),
-        ", unless the table's query loads them. They have run, and lie outside the range.",
-        html("ul", {}, losses.map(item)),
-      ),
-    warnings.map((warning) => notice("amber", warning)),
-  ];
+  const attributes = { class: "notice", "data-tone": parameters.dry_run ? "grey" : "red", "aria-label": heading };
+  const why = ", unless the table's query loads them. They have run, and lie outside the range.";
+  return losses.length && html("section", attributes, html("strong", {}, heading), why, html("ul", {}, losses.map(item)));
 }

@@ -3,7 +3,7 @@
 import { columnList, neighbourLists, surroundingsOf } from "./action.js";
 import { recall, remember } from "./address.js";
 import { Feed, plugin } from "./api.js";
-import { dateGroups, lossNotices } from "./dates.js";
+import { dateGroups, lossNotice } from "./dates.js";
 import { badge, button, fill, holdFocus, html, notice } from "./dom.js";
 import { Form } from "./form.js";
 import { Graph } from "./graph.js";
@@ -108,8 +108,8 @@ export class PreviewView {
       this.#notices,
       preview.obstacle && notice("red", preview.obstacle),
       needsRange && notice("grey", "Choose the first and the last date. Those that have run are loaded again."),
+      preview.isBackfill && [dateGroups(preview), lossNotice(preview)],
       statusNotices(preview),
-      preview.isBackfill && [dateGroups(preview), lossNotices(preview)],
     );
     fill(this.#summary, summary(preview));
     this.#table.show(preview.inRun.toSorted((a, b) => sortRank(a) - sortRank(b)));

@@ -1,7 +1,7 @@
 // The confirmation dialog, and the page's only writes: it posts the previewed request to Airflow's own API.
 
 import { createBackfill, createRun, isOutage, plugin } from "./api.js";
-import { dateGroups, datesToRun, lossNotices } from "./dates.js";
+import { dateGroups, datesToRun, lossNotice } from "./dates.js";
 import { button, commandBox, fill, html, notice, openDialog } from "./dom.js";
 import { TITLES } from "./form.js";
 import { ORIGINS, count, isPulledIn, number } from "./words.js";
@@ -26,9 +26,10 @@ const BACKFILL = {
 };
 
 /** Returns what the user must know of a preview whatever it selects. Airflow 2's command runs a paused DAG too. */
-export const statusNotices = ({ paused, parameters, command }) => [
+export const statusNotices = ({ paused, parameters, command, warnings }) => [
   paused && !command && notice("amber", "This DAG is paused. Its runs stay queued until it is unpaused."),
   parameters.dry_run && notice("blue", "This is a dry run. Nothing is written."),
+  warnings.map((warning) => notice("amber", warning)),
 ];
 
 /** Asks for confirmation, and then starts exactly what was confirmed, once. */
@@ -142,7 +143,7 @@ function consequences(preview, rebuilt) {
   return [
     statusNotices(preview),
     rebuilt.length ? tables(dryRun ? "grey" : "red", heading, rebuilt) : notice("green", "No incremental table will be rebuilt."),
-    preview.isBackfill && lossNotices(preview),
+    preview.isBackfill && lossNotice(preview),
     kept.length && tables("amber", "Protected, so they keep their rows", kept),
     preview.isBackfill && dateGroups(preview),
     preview.hasOtherTasks && html("p", { class: "muted" }, "Any other tasks of this DAG run as usual."),
