@@ -134,7 +134,7 @@ def test_a_date_that_the_schedule_has_yet_to_run_is_not_taken_unawares(daily):
     for preview in (dated, partial(daily.backfill, "2026-01-03", "2026-01-04")):
         assert "would never be loaded" in preview({"dry_run": True})["obstacle"]
         assert "leave out will miss it" in preview({"actions": ["a"]})["warnings"][0]
-        assert not (preview({})["obstacle"] or preview({})["warnings"])
+        assert (preview({})["obstacle"], preview({})["warnings"]) == ("", [])
 
 
 def test_a_var_stays_text_in_the_request(page):  # noqa: F811

@@ -104,7 +104,7 @@ def preview_of(dag: StoredDag, values: Mapping[str, Any], date: str = "") -> Pre
 
 
 def check_against_schedule(preview: Preview, dag: StoredDag, values: Mapping[str, Any], dates: list[datetime]) -> None:
-    """Note in the preview if new runs for these dates would stand in for fuller ones that the schedule has yet to run."""
+    """Note in the preview if new runs for these dates would keep the schedule from making fuller ones."""
     status = read_dag_status(dag.dag_id)
     if not (taken := [date for date in dates if status and status.next_run and date >= status.next_run]):
         return
