@@ -12,6 +12,7 @@ from sqlalchemy import select
 from airflow_sqlx.provider.compat.version import IS_AIRFLOW_2
 from airflow_sqlx.provider.dags.manifest import PLAN_TASK_TYPE, Manifest
 
+_TYPE_KEY = "_task_type" if IS_AIRFLOW_2 else "task_type"
 _TASK_GROUP_KEYS = {"task_group", "_task_group"}
 
 
@@ -20,7 +21,8 @@ class DagContents(NamedTuple):
 
     # One for each project in the DAG.
     manifests: list[Manifest]
-    task_count: int
+    # How many tasks are not of our operators.
+    other_tasks: int
     param_defaults: dict[str, Any]
     tags: tuple[str, ...]
     doc_md: str
@@ -44,7 +46,7 @@ def read_latest_contents(dag_id: str, param_names: Collection[str]) -> DagConten
     params = {name: param for name, param in dag.get("params", ()) if name in param_names}
     return DagContents(
         manifests=manifests_in(data),
-        task_count=len(dag["tasks"]),
+        other_tasks=sum(not task["__var"][_TYPE_KEY].startswith("Sqlx") for task in dag["tasks"]),
         param_defaults={name: BaseSerialization.deserialize(param["default"]) for name, param in params.items()},
         tags=tuple(dag.get("tags", ())),
         doc_md=dag.get("doc_md") or "",
@@ -62,6 +64,5 @@ def _latest(dag_id: str) -> Any:
 def manifests_in(serialized_dag: dict[str, Any]) -> list[Manifest]:
     """Return the manifest of each project in the DAG. Reading the JSON spares us building every task."""
     tasks = (task["__var"] for task in serialized_dag["dag"]["tasks"])
-    type_key = "_task_type" if IS_AIRFLOW_2 else "task_type"
     # Airflow stores `doc_json` whole, where it would cut a template field short.
-    return [msgspec.json.decode(task["doc_json"], type=Manifest) for task in tasks if task[type_key] == PLAN_TASK_TYPE]
+    return [msgspec.json.decode(task["doc_json"], type=Manifest) for task in tasks if task[_TYPE_KEY] == PLAN_TASK_TYPE]

@@ -147,7 +147,9 @@ def _waits(dag_id: str, run: RunRow, tasks: list[TaskRow]) -> list[Wait]:
 
 
 def _row(task: TaskRow, summaries: dict[str, Summary], intent: _Intent, files: dict[str, str]) -> Row:
-    summary = summaries.get(task.task_id) if task.state in _REPORTED_STATES else None
+    summary = summaries.get(task.task_id)
+    is_unchecked = task.state == "skipped" and summary is not None and summary.mode == "unchecked"
+    summary = summary if is_unchecked or task.state in _REPORTED_STATES else None
     rebuilt = summary is not None and summary.mode == Mode.REBUILD and is_incremental_label(task.custom_operator_name)
     return Row(
         task.task_id,

@@ -49,8 +49,8 @@ class StoredDag:
         self.columns = {each.prefix + key: found for each in self.manifests for key, found in each.columns.items()}
         self.date_vars = {name for manifest in self.manifests for name in manifest.date_vars or ()}
         self.run_vars = all_run_vars(self.manifests)
-        # Tasks other than the actions and each project's `plan`, `finish` and `done`.
-        self.has_other_tasks = contents.task_count > len(self.outline) + 3 * len(self.manifests)
+        # Each project's `done` is Airflow's own empty operator.
+        self.has_other_tasks = contents.other_tasks > len(self.manifests)
         self.keys = parameter_keys(contents.param_defaults)
         self.defaults = self.by_name(contents.param_defaults)
         self._without_tasks = contents.without_tasks

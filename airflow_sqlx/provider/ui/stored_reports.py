@@ -32,8 +32,11 @@ class Summary(msgspec.Struct, frozen=True, omit_defaults=True):
     rows_found: int | None = None
     failing_rows: int | None = None
     bytes_billed: int | None = None
+    bytes_estimated: int | None = None
     seconds: float | None = None
     warnings: tuple[str, ...] = ()
+    rejected: str = ""
+    restore: str = ""
     unreadable: bool = False
 
 

@@ -13,7 +13,7 @@ export function columnList({ columns }) {
 
 /** Returns a button for each direct dependency and dependent, drawn or not. */
 export function neighbourLists({ dependencies, dependents }, actions, onPick) {
-  const link = (taskId) => button(actions.get(taskId)?.label ?? taskId, () => onPick(taskId), { class: "link", title: taskId });
+  const link = (taskId) => button(actions.get(taskId)?.label ?? taskId, () => onPick(taskId), { class: "link accent", title: taskId });
   const list = (title, taskIds) =>
     taskIds.length &&
     html(

@@ -3,16 +3,17 @@
 import { columnList, surroundingsOf } from "./action.js";
 import { recall, remember } from "./address.js";
 import { plugin } from "./api.js";
-import { button, fill, html, notice, openDialog } from "./dom.js";
+import { button, commandBox, fill, html, notice, openDialog } from "./dom.js";
 import { Follower } from "./follower.js";
 import { logLink } from "./frame.js";
-import { STATE_TONES, isActive, isDisabled, isFailedAssertion, resultBadge, stateLabel, tile, waitNotice, wordsOf } from "./results.js";
+import { STATE_TONES, isActive, isDisabled, isFailedAssertion, isUnchecked, resultBadge, stateLabel, tile, waitNotice, wordsOf } from "./results.js";
 import { Table } from "./table.js";
 import { bytes, capitalised, count, duration, number } from "./words.js";
 
 function sortRank(row) {
   if (!row.in_run) return 7;
   if (isFailedAssertion(row)) return 0;
+  if (isUnchecked(row)) return 2;
   return ["failed", "up_for_retry", "running", "success", "upstream_failed"].indexOf(row.state) + 1 || 6;
 }
 
@@ -55,7 +56,7 @@ function notices(report, runId) {
     report.waits.map((wait) => waitNotice(wait)),
     report.failed_plans.map(failed("none of its actions ran")),
     report.failed_finishes.map(failed("the run may not have done what was asked")),
-    report.dry_run && notice("blue", "This is a dry run. Nothing is written."),
+    report.dry_run && notice("blue", "This is a dry run. Nothing is written. The estimate leaves out actions whose inputs do not exist yet."),
     report.rows.some((row) => row.report?.unreadable) &&
       notice("amber", "Some reports cannot be read from the XCom backend, and are missing from the totals."),
   ];
@@ -70,41 +71,52 @@ function columns(onPick) {
     const cell = (row) => (key(row) === undefined ? "" : format(key(row)));
     return { title, width, key, cell, numeric: true };
   };
+  const why = (row) => [
+    explanation(row, row.report ?? {}, "clamped"),
+    row.report?.restore && html("p", {}, button("How to restore its old rows", () => onPick(row), { class: "link accent", "data-key": `restore ${row.task_id}` })),
+  ];
   return [
     { title: "Action", key: (row) => row.label, cell: name, width: "21%" },
     { title: "Result", key: (row) => String(sortRank(row)), cell: resultBadge, width: "10.5em" },
-    { title: "Mode and reason", key: (row) => row.report?.mode ?? "", cell: (row) => explanation(row, row.report ?? {}, "clamped") },
+    { title: "Mode and reason", key: (row) => row.report?.mode ?? "", cell: why },
     figure("Rows", "6em", (row) => row.report?.failing_rows ?? row.report?.rows_written, number),
     figure("Already there", "6.5em", (row) => row.report?.rows_found, number),
-    figure("Billed", "6.5em", (row) => row.report?.bytes_billed, bytes),
+    figure("Bytes", "6.5em", (row) => row.report?.bytes_billed ?? row.report?.bytes_estimated, bytes),
     figure("Time", "6em", (row) => row.report?.seconds, duration),
   ];
 }
 
-function totals({ state, rows, bytes_billed }) {
+function totals({ state, rows, bytes_billed, dry_run }) {
   const disabled = rows.filter(isDisabled).length;
+  const unchecked = rows.filter(isUnchecked).length;
   const inRun = rows.filter((row) => row.in_run && !isDisabled(row));
   const failedAssertions = rows.filter(isFailedAssertion).length;
+  const closedGates = rows.filter((row) => row.report?.rejected).length;
   const total = (field) => rows.reduce((sum, row) => sum + (row.report?.[field] ?? 0), 0);
   return html(
     "div",
     { class: "tiles" },
     tile("Run", stateLabel(state), { "data-tone": STATE_TONES[state] }),
     tile("Succeeded", `${number(inRun.filter((row) => row.state === "success").length)} of ${number(inRun.length)}`),
+    unchecked > 0 && tile("Unchecked", number(unchecked), { "data-tone": "amber" }),
+    closedGates > 0 && tile("Closed gates", number(closedGates), { "data-tone": "red" }),
     disabled > 0 && tile("Disabled", number(disabled)),
-    tile("Failed assertions", number(failedAssertions), { "data-tone": failedAssertions > 0 && "red" }),
-    tile("Rows written", number(total("rows_written"))),
+    !dry_run && tile("Failed assertions", number(failedAssertions), { "data-tone": failedAssertions > 0 && "red" }),
+    !dry_run && tile("Rows written", number(total("rows_written"))),
     total("rows_found") > 0 && tile("Rows already there", number(total("rows_found"))),
-    tile("Bytes billed", bytes(bytes_billed), { title: count(bytes_billed, "byte") }),
+    dry_run
+      ? tile("Would scan", bytes(total("bytes_estimated")))
+      : tile("Bytes billed", bytes(bytes_billed), { title: count(bytes_billed, "byte") }),
   );
 }
 
-function explanation(row, { mode, reason, error, warnings = [] }, errorClass = "") {
+function explanation(row, { mode, reason, error, rejected, warnings = [] }, errorClass = "") {
   return [
     mode && html("strong", { "data-tone": row.lost_rows && "red" }, capitalised(mode)),
-    html("p", { class: "muted" }, reason),
+    html("p", { class: "muted prose" }, reason),
     ...warnings.map((warning) => html("p", { class: "prose", "data-tone": "amber" }, warning)),
     error && html("p", { class: `prose ${errorClass}`, "data-tone": "red" }, error),
+    rejected && html("p", {}, "The rows that were held back are in ", html("code", {}, rejected)),
   ];
 }
 
@@ -152,6 +164,7 @@ function detailsOf(row, details, columns) {
   return [
     facts,
     html("div", {}, explanation(row, details)),
+    details.restore && html("div", {}, html("p", {}, "To put back the rows from before this rebuild:"), commandBox(details.restore)),
     columns,
     details.job && html("p", { class: "muted" }, "Job ", html("code", {}, details.job.id)),
     details.sql ? html("pre", { "aria-label": "SQL", tabindex: 0 }, details.sql) : html("p", { class: "muted" }, "No SQL was recorded."),

@@ -9,6 +9,7 @@ export const EFFECTS = {
   replace: { tone: "blue", label: "Replaced", meaning: "Replaced, as on every run" },
   run: { tone: "purple", label: "Operation", meaning: "Its statements run" },
   check: { tone: "teal", label: "Assertion", meaning: "Fails if it finds rows" },
+  wait: { tone: "teal", label: "Source", meaning: "What reads it waits until it is fresh" },
   disabled: { tone: "grey", label: "Disabled", meaning: "Nothing is sent" },
 };
 
