@@ -98,6 +98,18 @@ def test_what_plan_would_refuse_is_refused(page):
         assert message in response.json()["detail"]
 
 
+def test_declarations_can_be_chosen_and_a_source_alone_is_no_run(page, dataset):
+    declared = dict.fromkeys(("raw.sqlx", "waited.sqlx"), 'config { type: "declaration" }')
+    table = 'config { type: "table" } select * from ${ref("raw")}, ${ref("waited")}'
+    page.store(
+        declared | {"t.sqlx": table, "airflow.yaml": "assertions: block\nsources: {waited: {fresh_within: PT1H}}"}
+    )
+    assert page.read("GET catalogue")["declarations"] == ["raw"]
+    steps = page.read("POST preview", {"actions": [f"{dataset}.raw"], "include_dependents": True})["steps"]
+    assert steps == {"t": ["replace", "dependent"], "waited": ["wait", "dependency"]}
+    assert "Nothing would run" in page.read("POST preview", {"exclude": ["*"]})["obstacle"]
+
+
 def test_two_projects_in_one_dag_with_its_own_defaults(page):
     page.folder.project({"z.sqlx": 'config { type: "incremental" } select 1 as n'}, "second")
     source = """

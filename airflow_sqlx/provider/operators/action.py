@@ -25,7 +25,7 @@ from airflow_sqlx.provider.operators.alerts import send_alerts
 from airflow_sqlx.provider.operators.base import SqlxOperator
 from airflow_sqlx.provider.operators.connection import Connection
 from airflow_sqlx.provider.operators.links import JobLink, TableLink
-from airflow_sqlx.provider.operators.plan import SqlxPlanOperator, plan_of
+from airflow_sqlx.provider.operators.plan import WAITING_KEY, SqlxPlanOperator, plan_of
 from airflow_sqlx.provider.operators.skipping import REPORT_FORMAT, REPORT_KEY, skip_unchosen_below
 from airflow_sqlx.provider.operators.task_failure import failing_the_task
 from airflow_sqlx.warehouse.errors import JobRunning
@@ -192,6 +192,7 @@ class SqlxActionOperator(SqlxOperator):
             )
         except SourceStale as stale:
             self.log.info("%s", stale)
+            run.ti.xcom_push(WAITING_KEY, f"the source {planned.compiled.actions[self.action_id].target} to be fresh")
             raise AirflowRescheduleException(datetime.now(UTC) + stale.pause) from None
         self.log.info("%s: %s.", report.target, report.reason)
         return report

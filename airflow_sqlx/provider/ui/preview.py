@@ -43,6 +43,8 @@ class Catalogue(Struct, kw_only=True):
 
     version: str
     actions: list[Entry]
+    # The names of the declarations that have no task. Choosing one selects only its dependents.
+    declarations: set[str]
     # Each var that a run may set, with a description of its allowed values.
     vars: dict[str, str]
     # The DAG's defaults for the run parameters.
@@ -75,6 +77,7 @@ def catalogue_of(dag: StoredDag, *, may_trigger: bool) -> Catalogue:
     return Catalogue(
         version=dag.version,
         actions=[_entry(manifest, key) for manifest in dag.manifests for key in in_order(manifest.outline)],
+        declarations={f"{each.dataset}.{each.name}" for node in dag.outline.values() for each in node.declarations},
         vars={name: describe_rule(rule) for name, rule in dag.run_vars.items()},
         defaults=dag.defaults,
         has_other_tasks=dag.has_other_tasks,
@@ -121,7 +124,8 @@ def preview_actions(dag: StoredDag, values: Mapping[str, Any]) -> Preview:
     if (status := read_dag_status(dag.dag_id)) is None:
         raise NotFound(f"There is no DAG {dag.dag_id!r}.")
     obstacle = _project_errors(dag.dag_id, status)
-    if not (obstacle or steps):
+    # A pattern never excludes a source, which is of no use without its readers.
+    if not obstacle and all(effect == "wait" and dag.parameters(values).exclude for effect, _ in steps.values()):
         obstacle = "Nothing would run: Exclude leaves out every action." if dag.outline else "The project is empty."
     return Preview(version=dag.version, steps=steps, paused=status.paused, obstacle=obstacle)
 

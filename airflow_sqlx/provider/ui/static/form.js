@@ -41,7 +41,7 @@ export class Form {
   pickers = {};
   isBackfill = false;
 
-  constructor({ actions, vars, defaults, time_zone, has_times }, onEdit) {
+  constructor({ actions, declarations, vars, defaults, time_zone, has_times }, onEdit) {
     const onChange = () => {
       this.#remember();
       onEdit();
@@ -49,7 +49,7 @@ export class Form {
     const initial = (name, standard) => recalled(name, (this.#standard[name] = standard));
     const names = (some) => some.map((action) => action.name);
     const lists = {
-      actions: ["Name or pattern*", names(actions.filter((action) => !action.parent))],
+      actions: ["Name or pattern*", [...names(actions.filter((action) => !action.parent)), ...declarations]],
       tags: ["Tag", actions.flatMap((action) => action.tags)],
       exclude: ["Name or pattern*", names(actions)],
       full_refresh_tables: ["Incremental table", names(actions.filter((action) => action.can_be_rebuilt))],

@@ -116,7 +116,7 @@ function explanation(row, { mode, reason, error, rejected, warnings = [] }, erro
     html("p", { class: "muted prose" }, reason),
     ...warnings.map((warning) => html("p", { class: "prose", "data-tone": "amber" }, warning)),
     error && html("p", { class: `prose ${errorClass}`, "data-tone": "red" }, error),
-    rejected && html("p", {}, "The rows that were held back are in ", html("code", {}, rejected)),
+    rejected && html("p", {}, "The rows that closed the gate are in ", html("code", {}, rejected)),
   ];
 }
 
