@@ -9,7 +9,17 @@ export const EFFECTS = {
   replace: { tone: "blue", label: "Replaced", meaning: "Replaced, as on every run" },
   run: { tone: "purple", label: "Operation", meaning: "Its statements run" },
   check: { tone: "teal", label: "Assertion", meaning: "Fails if it finds rows" },
+  wait: { tone: "teal", label: "Source", meaning: "What reads it waits until it is fresh" },
   disabled: { tone: "grey", label: "Disabled", meaning: "Nothing is sent" },
+};
+
+/** What a backfill does with a date. */
+export const FATES = {
+  new: { tone: "green", label: "Will run" },
+  reprocessed: { tone: "blue", label: "Will be reprocessed" },
+  cleared: { tone: "amber", label: "Other runs, repeated with their own parameters" },
+  passed_over: { tone: "grey", label: "Have run, so a dry run passes over them" },
+  in_progress: { tone: "amber", label: "In progress" },
 };
 
 export const ORIGINS = {
