@@ -107,7 +107,6 @@ def patch_emulator() -> None:
     runpy.run_path(str(Path(__file__).with_name("patches.py")))
     runpy.run_path(str(Path(__file__).with_name("undo_patches.py")))
 
-
     sys.path.append(str(Path(__file__).parent))
     importlib.import_module("rewrites").install()
     # There is no login, so a web page must not reach the server by pointing its own host name at 127.0.0.1.
