@@ -122,6 +122,7 @@ class ProjectOptions(SettingOverrides, frozen=True, kw_only=True, forbid_unknown
     job_labels: dict[str, str] = {}
     deferrable: bool | None = None
 
+    granularity: Literal["action", "project"] = "action"
     select: Scope | None = None
     assertions: AssertionPolicy = "fail"
     log_failing_rows: Annotated[int, Meta(ge=0, le=100)] = 0

@@ -67,6 +67,10 @@ class Load(Struct, frozen=True, kw_only=True):
     clearing: str = ""
     # Whether the task has run before, so long ago that BigQuery may have forgotten its jobs.
     history_lost: bool = False
+    # For a task that runs many actions: whether an earlier try may have finished this one, which is then not repeated,
+    # and the time of the task's last success marker, in milliseconds since the epoch.
+    may_be_done: bool = False
+    marked_at: int = 0
 
     # Whether the action's rows depend on the run's date.
     dated: bool = False

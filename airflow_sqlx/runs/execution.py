@@ -1,7 +1,7 @@
 """Runs the actions of a run, and says how each ended."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import TYPE_CHECKING, Literal
@@ -11,10 +11,11 @@ from msgspec.structs import replace
 
 from airflow_sqlx.errors import SqlxError
 from airflow_sqlx.graph.selection import Selected
+from airflow_sqlx.planning.load import Load
 from airflow_sqlx.planning.plan import Mode
 from airflow_sqlx.runs.dry_run import DryRuns
 from airflow_sqlx.runs.project import CompiledProject
-from airflow_sqlx.runs.run_plan import PlannedRun
+from airflow_sqlx.runs.run_plan import PlannedRun, PlannedStep
 from airflow_sqlx.runs.sources import check_source
 from airflow_sqlx.warehouse.errors import ActionFailed, AssertionFailed
 from airflow_sqlx.warehouse.job_options import RunIdentity
@@ -34,13 +35,15 @@ class Result(Struct, frozen=True):
     status: Status
     message: str = ""
     report: Report | None = None
+    # For a failure: whether another try can succeed with nothing changed.
+    retryable: bool = False
 
     @classmethod
     def of_error(cls, action_id: str, error: SqlxError, compiled: CompiledProject) -> "Result":
         """Return the result of an action that raised. An assertion's rows only warn under `assertions: warn`."""
         warns = isinstance(error, AssertionFailed) and compiled.policies.get(action_id) == "warn"
-        report = error.report if isinstance(error, ActionFailed) else None
-        return cls(action_id, "warned" if warns else "failed", str(error), report)
+        report, retryable = (error.report, error.retryable) if isinstance(error, ActionFailed) else (None, False)
+        return cls(action_id, "warned" if warns else "failed", str(error), report, retryable)
 
     @property
     def passed(self) -> bool:
@@ -54,12 +57,15 @@ class Runner:
 
     warehouse: "Warehouse"
     run: PlannedRun
-    steps: dict[str, Selected]
+    steps: Mapping[str, Selected | PlannedStep]
+    # Its `task_id` is put before each action's id.
     identity: RunIdentity
     should_stop: Callable[[], bool]
     # Set for a dry run.
     dry_runs: DryRuns | None
     retries: int
+    # Adds what only an Airflow task knows of a try.
+    adapt: Callable[[Load], Load] = lambda load: load
     # When each action in flight began.
     started: dict[str, float] = field(default_factory=dict)
     # When the wait for each source began.
@@ -94,6 +100,6 @@ class Runner:
             return check_source(self.warehouse, self.run, action_id, waited, dry_run=bool(self.dry_runs))
         if self.dry_runs:
             return self.dry_runs.check(action_id)
-        load = self.run.load(action_id, refresh=step.refresh, waived=step.waived)
+        load = self.adapt(self.run.load(action_id, refresh=step.refresh, waived=step.waived))
         # No success marker is sent, so that the same run id again repeats no write.
-        return self.warehouse.run(action, replace(self.identity, task_id=action_id), load)
+        return self.warehouse.run(action, replace(self.identity, task_id=self.identity.task_id + action_id), load)

@@ -95,6 +95,8 @@ class RunPlan(Struct, frozen=True, kw_only=True):
     locked: tuple[Target, ...] = ()
     # For the run's report, since the DAG's default may change. None in format 1.
     dry_run: bool | None = None
+    # Whether one task runs all of its actions.
+    as_one_task: bool = False
 
     def encode(self) -> str:
         return msgspec.json.encode(self).decode()

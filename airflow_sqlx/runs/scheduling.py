@@ -3,8 +3,9 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from graphlib import TopologicalSorter
 
 from airflow_sqlx.runs.execution import Result, Runner
@@ -15,8 +16,13 @@ log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.2
 
 
-def schedule(dependencies: Mapping[str, Sequence[str]], runner: Runner, jobs: int) -> Iterator[Result]:
-    """Yield every action's result as it becomes known. On a stop, start nothing and cancel what runs."""
+def schedule(
+    dependencies: Mapping[str, Sequence[str]], runner: Runner, jobs: int, on_wait: Callable[[], None] = lambda: None
+) -> Generator[Result, None, None]:
+    """Yield every action's result as it becomes known. On a stop, start nothing and cancel what runs.
+
+    `on_wait` is called in this thread, several times a second.
+    """
     order = TopologicalSorter(dependencies)
     order.prepare()
     # For an action that did not pass: the failure that began it.
@@ -24,7 +30,7 @@ def schedule(dependencies: Mapping[str, Sequence[str]], runner: Runner, jobs: in
     ready: deque[str] = deque()
     running: dict[Future[Result], str] = {}
     stale = _StaleSources()
-    with ThreadPoolExecutor(jobs) as pool:
+    with ThreadPoolExecutor(jobs) as pool, _cancelling_on_error(runner):
         while order.is_active():
             ready += (*order.get_ready(), *stale.due(all_of_them=runner.should_stop()))
             known: list[Result] = []
@@ -41,12 +47,23 @@ def schedule(dependencies: Mapping[str, Sequence[str]], runner: Runner, jobs: in
                 if runner.should_stop():
                     # Each time round, because a thread may have been about to send its job.
                     runner.warehouse.cancel()
+                on_wait()
                 known = _finished(running, stale)
             for result in known:
                 if not result.passed:
                     causes.setdefault(result.id, result.id)
                 order.done(result.id)
                 yield result
+
+
+@contextmanager
+def _cancelling_on_error(runner: Runner) -> Iterator[None]:
+    """Cancel the jobs in flight after an error such as a task's timeout. The pool would wait for their ends."""
+    try:
+        yield
+    except BaseException:
+        runner.warehouse.cancel()
+        raise
 
 
 class _StaleSources:

@@ -103,7 +103,7 @@ class ActionRun:
     def run(self) -> Report:
         """Run the action to its end, and return its report."""
         # Where a repeat is harmless, earlier jobs are read only if the first id turns out to be taken.
-        if self._options.waited_for or not self._harmless:
+        if self._options.waited_for or self._load.may_be_done or not self._harmless:
             self._ledger.read()
         self._publish_stranded_rebuild()
         report = self._finish_deferred()
@@ -152,7 +152,7 @@ class ActionRun:
         self._table.look_up()
         if job.error:
             self._tidy(job)
-        if (self._harmless and not was_running) or not self._still_counts(job):
+        if (self._harmless and not (was_running or self._load.may_be_done)) or not self._still_counts(job):
             return None
         plan = replace(read_plan(job), notes=(_TAKEN,))
         if plan.cause is Cause.OWN_DATE:

@@ -1,12 +1,12 @@
 """Reads and extends the record of what a task has sent, which is BigQuery's own job history."""
 
 from contextlib import suppress
-from itertools import islice, takewhile
+from itertools import count, islice, takewhile
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from airflow_sqlx.graph.model import BaseAction
+from airflow_sqlx.graph.model import BaseAction, Target
 from airflow_sqlx.planning.columns import Fields
 from airflow_sqlx.planning.load import Load
 from airflow_sqlx.planning.plan import Phase, Plan
@@ -113,6 +113,8 @@ class JobLedger:
 
     def has_success_marker(self, job: Job) -> bool:
         """Return whether Airflow recorded this job's success, so that a later try is a clear."""
+        if job.statistics.end_time <= self._load.marked_at and job.done and not (job.error or read_plan(job).more):
+            return True
         return self._service.find(self.success_marker(job).job) is not None
 
     def wrote(self, job: Job) -> bool:
@@ -168,7 +170,7 @@ class JobLedger:
 
 
 def _affected_rows(statements: list[Job]) -> int | None:
-    counts = [count for each in statements if (count := each.statistics.query.num_dml_affected_rows) is not None]
+    counts = [rows for each in statements if (rows := each.statistics.query.num_dml_affected_rows) is not None]
     return sum(counts) if counts else None
 
 
@@ -176,3 +178,18 @@ def send_success_marker(service: Jobs, marker: SuccessMarker) -> None:
     """Send the marker without waiting for it. Only its id matters."""
     with suppress(JobIdTaken):
         service.send(marker.job, Request("SELECT 1 -- Airflow has recorded that the task succeeded", marker.labels))
+
+
+def task_markers(service: Jobs, identity: RunIdentity, location: str) -> tuple[int, SuccessMarker]:
+    """Return the time of the last marker of a task that runs many actions, or 0, and the one to send next.
+
+    One marker stands for all of its actions, so that a clear runs either all of its operations again or none.
+    """
+    everything, marked_at = Target("", "", "project"), 0
+    for number in count():
+        job_id = job_labels.job_id(everything, job_labels.task_digest(identity, everything), number)
+        reference = JobReference(service.project, location, f"{job_id}_ok")
+        if (marker := service.find(reference)) is None:
+            break
+        marked_at = marker.statistics.creation_time
+    return marked_at, SuccessMarker(reference, job_labels.name_labels(identity, everything))

@@ -52,6 +52,17 @@ class Report(Struct, frozen=True, kw_only=True):
     # None where repeating the action is harmless.
     success_marker: SuccessMarker | None = None
 
+    def summary(self) -> str:
+        """Return the figures of a finished action as a sentence."""
+        counts = {
+            "rows written": self.rows_written,
+            "rows already there": self.rows_found,
+            "failing rows": self.failing_rows,
+            "bytes billed": self.bytes_billed,
+        }
+        figures = "".join(f", {name}: {count:,}" for name, count in counts.items() if count is not None)
+        return f"Done with {self.target} in {self.seconds:.1f} s{figures}."
+
     def as_dict(self) -> dict[str, Any]:
         """Return the fields that users see, as JSON's types."""
         fields: dict[str, Any] = json.decode(json.encode(self))

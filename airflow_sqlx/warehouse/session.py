@@ -32,7 +32,7 @@ from airflow_sqlx.warehouse.job_options import JobOptions, RunIdentity
 from airflow_sqlx.warehouse.job_resource import POSITION
 from airflow_sqlx.warehouse.jobs import JobIdTaken, Jobs, Request
 from airflow_sqlx.warehouse.kept_copies import KeptCopies, Restoration
-from airflow_sqlx.warehouse.ledger import JobLedger, send_success_marker
+from airflow_sqlx.warehouse.ledger import JobLedger, send_success_marker, task_markers
 from airflow_sqlx.warehouse.lookups import SqlRefused, WarehouseLookups
 from airflow_sqlx.warehouse.report import JobReference, Report
 from airflow_sqlx.warehouse.rest import Api, ApiError, Backoff
@@ -177,6 +177,16 @@ class Warehouse:
         if report.success_marker:
             with _calling(f"record the success of {report.target}"):
                 send_success_marker(self._jobs, report.success_marker)
+
+    def task_marked_at(self, identity: RunIdentity) -> int:
+        """Return when `mark_task` was last called for a task, in milliseconds since the epoch, or else 0."""
+        with _calling("read the task's history"):
+            return task_markers(self._jobs, identity, self._location)[0]
+
+    def mark_task(self, identity: RunIdentity) -> None:
+        """Send the marker of a task that runs many actions. After it, a clear runs those that have succeeded again."""
+        with _calling("record the task's success"):
+            send_success_marker(self._jobs, task_markers(self._jobs, identity, self._location)[1])
 
     def remember(self, key: str, value: str) -> str:
         """Store a label's value under `key` in the job history, unless one is there. Return the one that is."""

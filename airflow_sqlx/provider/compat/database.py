@@ -95,11 +95,11 @@ def _read_runs(dag_id: str, *conditions: Any) -> list[RunRow]:
         return [RunRow(run_id, date, state, conf or {}) for run_id, date, state, conf in runs]
 
 
-def read_successes(dag_id: str, task_ids: Collection[str]) -> list[Success]:
-    """Return these tasks' successes in all runs, in the order in which they ended."""
+def read_successes(dag_id: str, task_ids: Collection[str], states: Collection[str] = ("success",)) -> list[Success]:
+    """Return these tasks' successes, or ends in other `states`, in all runs, in the order in which they ended."""
     query = (
         select(TaskInstance.task_id, TaskInstance.run_id)
-        .where(TaskInstance.dag_id == dag_id, TaskInstance.task_id.in_(task_ids), TaskInstance.state == "success")
+        .where(TaskInstance.dag_id == dag_id, TaskInstance.task_id.in_(task_ids), TaskInstance.state.in_(states))
         .order_by(TaskInstance.end_date)
     )
     with create_session() as session:

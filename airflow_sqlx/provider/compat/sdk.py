@@ -13,7 +13,7 @@ if TYPE_CHECKING or not IS_AIRFLOW_2:
         conf,
         redact,
     )
-    from airflow.sdk import DAG, Asset, BaseOperator, Context, Param, TaskGroup, get_parsing_context
+    from airflow.sdk import DAG, Asset, BaseHook, BaseOperator, Context, Param, TaskGroup, get_parsing_context
 else:
     from airflow.configuration import conf
     from airflow.datasets import Dataset as Asset
@@ -23,6 +23,7 @@ else:
         AirflowRescheduleException,
         AirflowSkipException,
     )
+    from airflow.hooks.base import BaseHook
     from airflow.models.baseoperator import BaseOperator
     from airflow.models.dag import DAG
     from airflow.models.param import Param
@@ -38,6 +39,7 @@ __all__ = [
     "AirflowRescheduleException",
     "AirflowSkipException",
     "Asset",
+    "BaseHook",
     "BaseOperator",
     "Context",
     "Param",

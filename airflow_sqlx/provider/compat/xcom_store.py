@@ -29,15 +29,22 @@ class XComRow(NamedTuple):
     value: Any
 
 
-def read_xcoms(dag_id: str, run_id: str, key: str, task_id: str | None = None) -> Iterator[XComRow]:
-    """Yield a run's XComs with this key, from a single query. With `task_id`, yield only that task's."""
+def read_xcoms(
+    dag_id: str, run_id: str, key: str, task_id: str | None = None, *, numbered: bool = False
+) -> Iterator[XComRow]:
+    """Yield a run's XComs with this key, from a single query. With `task_id`, yield only that task's.
+
+    With `numbered`, yield those whose keys go on from `key`, the oldest first.
+    """
     with create_session() as session:
-        of_run: Any = {"dag_ids": dag_id, "run_id": run_id, "task_ids": task_id, "key": key}
+        of_run: Any = {"dag_ids": dag_id, "run_id": run_id, "task_ids": task_id, "key": None if numbered else key}
         if IS_AIRFLOW_2:
             of_run["session"] = session
         xcoms = XComModel.get_many(**of_run).order_by(None).subquery()
         # In batches, so that a large run's values are never all in memory.
         query = select(xcoms.c.task_id, xcoms.c.timestamp, xcoms.c.value).execution_options(yield_per=500)
+        if numbered:
+            query = query.where(xcoms.c.key.startswith(key, autoescape=True)).order_by(xcoms.c.timestamp)
         for row in map(XComRow._make, session.execute(query)):
             yield row._replace(value=_BYTES.deserialize_value(row)) if IS_AIRFLOW_2 else row
 

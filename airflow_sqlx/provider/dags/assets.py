@@ -60,8 +60,8 @@ def target_of(uri: str) -> Target | None:
     return Target(*map(unquote, parts)) if uri.startswith("bigquery://") and len(parts) == 3 else None
 
 
-def lineage(graph: Graph, action: Action, project: str, *, wrote: bool) -> "OperatorLineage[Any, Any]":
-    """Return an action's OpenLineage inputs and outputs. `project` is the default for targets that have none."""
+def lineage(graph: Graph, own: list[Action], project: str, *, wrote: bool) -> "OperatorLineage[Any, Any]":
+    """Return a task's OpenLineage inputs and outputs. `project` is the default for targets that have none."""
     from airflow.providers.common.compat.openlineage.facet import Dataset
     from airflow.providers.openlineage.extractors import OperatorLineage
 
@@ -69,6 +69,6 @@ def lineage(graph: Graph, action: Action, project: str, *, wrote: bool) -> "Oper
         targets = (action.target for action in actions if holds_data(action))
         return [Dataset("bigquery", f"{t.project or project}.{t.dataset}.{t.name}") for t in targets]
 
-    dependencies = set(action.dependencies)
+    dependencies = {target for action in own for target in action.dependencies} - {action.target for action in own}
     inputs = datasets(other for other in graph.actions if other.target in dependencies)
-    return OperatorLineage(inputs=inputs, outputs=datasets([action] if wrote else []))
+    return OperatorLineage(inputs=inputs, outputs=datasets(own if wrote else []))

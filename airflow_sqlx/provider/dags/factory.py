@@ -17,7 +17,7 @@ from airflow_sqlx.provider.compat.sdk import TaskGroup
 from airflow_sqlx.provider.dags.airflow_settings import provider_settings
 from airflow_sqlx.provider.dags.arguments import dag_arguments
 from airflow_sqlx.provider.dags.tasks import ProjectTasks
-from airflow_sqlx.provider.operators.action import SqlxActionOperator
+from airflow_sqlx.provider.operators.base import SqlxOperator
 from airflow_sqlx.runs.project import Project
 
 # The default of an option that `airflow.yaml` then decides. None is a value: it turns the file's setting off.
@@ -48,6 +48,7 @@ class SqlxDag(ProjectDag):
     :param maximum_bytes_billed: The limit for each job.
     :param job_labels: Labels for every job.
     :param deferrable: Wait for jobs in the triggerer. By default, Airflow's `default_deferrable`.
+    :param granularity: `action` makes a task for each action, and `project` one task that runs them all.
     :param select: The actions to include, with the keys of the run parameters. By default, all.
     :param assertions: What a failed assertion does: `fail` the run, also `block` its table's readers, also keep
         the rows out with `gate`, `warn`, or `skip`.
@@ -88,6 +89,7 @@ class SqlxDag(ProjectDag):
         maximum_bytes_billed: int | None = _FROM_FILE,
         job_labels: dict[str, str] = _FROM_FILE,
         deferrable: bool | None = _FROM_FILE,
+        granularity: Literal["action", "project"] = _FROM_FILE,
         select: dict[str, Any] | None = _FROM_FILE,
         assertions: AssertionPolicy = _FROM_FILE,
         log_failing_rows: int = _FROM_FILE,
@@ -132,7 +134,7 @@ class SqlxDag(ProjectDag):
     def _count_edges(self) -> int:
         return sum(len(task.downstream_task_ids) for task in self.tasks)
 
-    def action_task(self, name: str) -> SqlxActionOperator:
+    def action_task(self, name: str) -> SqlxOperator:
         """Return the task of the action called `name` or `dataset.name`, to wire other tasks to."""
         return self._project_tasks.task(name)
 
@@ -161,6 +163,7 @@ class SqlxTaskGroup(TaskGroup):
     :param maximum_bytes_billed: The limit for each job.
     :param job_labels: Labels for every job.
     :param deferrable: Wait for jobs in the triggerer. By default, Airflow's `default_deferrable`.
+    :param granularity: `action` makes a task for each action, and `project` one task that runs them all.
     :param select: The actions to include, with the keys of the run parameters. By default, all.
     :param assertions: What a failed assertion does: `fail` the run, also `block` its table's readers, also keep
         the rows out with `gate`, `warn`, or `skip`.
@@ -200,6 +203,7 @@ class SqlxTaskGroup(TaskGroup):
         maximum_bytes_billed: int | None = _FROM_FILE,
         job_labels: dict[str, str] = _FROM_FILE,
         deferrable: bool | None = _FROM_FILE,
+        granularity: Literal["action", "project"] = _FROM_FILE,
         select: dict[str, Any] | None = _FROM_FILE,
         assertions: AssertionPolicy = _FROM_FILE,
         log_failing_rows: int = _FROM_FILE,
@@ -225,7 +229,7 @@ class SqlxTaskGroup(TaskGroup):
         super().__init__(group_id or re.sub(r"[^\w-]", "_", directory.name), **overlay(defaults, arguments))
         self._project_tasks = ProjectTasks(project, self)
 
-    def action_task(self, name: str) -> SqlxActionOperator:
+    def action_task(self, name: str) -> SqlxOperator:
         """Return the task of the action called `name` or `dataset.name`, to wire other tasks to."""
         return self._project_tasks.task(name)
 

@@ -27,6 +27,7 @@ class Manifest(msgspec.Struct, frozen=True):
     columns: dict[str, dict[str, str]] = {}
     # The vars whose templates read the run's date. Release 0.1.0 did not say.
     date_vars: list[str] | None = None
+    as_one_task: bool = False
 
     @classmethod
     def of(cls, project: Project, prefix: str) -> "Manifest":
@@ -46,6 +47,7 @@ class Manifest(msgspec.Struct, frozen=True):
                 if action.columns
             },
             date_vars=date_vars(options),
+            as_one_task=options.granularity == "project",
         )
 
     def encode(self) -> str:

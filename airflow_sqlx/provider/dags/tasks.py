@@ -7,6 +7,7 @@ from datetime import timedelta
 from typing import Any
 
 from airflow_sqlx.errors import SqlxError
+from airflow_sqlx.graph.model import Declaration
 from airflow_sqlx.graph.selection import Scope, select
 from airflow_sqlx.provider.compat.dag_building import (
     empty_operator,
@@ -16,15 +17,23 @@ from airflow_sqlx.provider.compat.dag_building import (
     mark_as_partial,
     without_params,
 )
-from airflow_sqlx.provider.compat.sdk import BaseOperator, TaskGroup
+from airflow_sqlx.provider.compat.sdk import Asset, BaseOperator, TaskGroup
 from airflow_sqlx.provider.dags import appearance
 from airflow_sqlx.provider.dags.assets import Assets
 from airflow_sqlx.provider.dags.folders import Folder, groups_for
 from airflow_sqlx.provider.dags.trigger_form import add_parameters
 from airflow_sqlx.provider.operators.action import SqlxActionOperator
 from airflow_sqlx.provider.operators.alerts import check_notifiers
+from airflow_sqlx.provider.operators.base import SqlxOperator
 from airflow_sqlx.provider.operators.checked import SqlxCheckedOperator
-from airflow_sqlx.provider.operators.plan import CHECKED_SUFFIX, SqlxFinishOperator, SqlxPlanOperator, plans_of
+from airflow_sqlx.provider.operators.plan import (
+    CHECKED_SUFFIX,
+    PROJECT_TASK_ID,
+    SqlxFinishOperator,
+    SqlxPlanOperator,
+    plans_of,
+)
+from airflow_sqlx.provider.operators.project import SqlxProjectOperator
 from airflow_sqlx.runs.project import Project
 
 log = logging.getLogger(__name__)
@@ -58,13 +67,15 @@ class ProjectTasks:
             prefix = parent.child_id("")
             self.plan = SqlxPlanOperator(task_id="plan", project=project, prefix=prefix, **self._own_task_arguments())
             if only_task_id is None:
-                self._actions = self._add_all()
+                self._actions = self._add_as_one() if self.plan.as_one_task else self._add_all()
                 self._add_end()
             elif only_task_id == self.plan.finish_task_id:
                 self._add_finish()
             elif only_task_id == "done":
                 # Airflow 2's backfill gives even an empty task to a worker.
                 empty_operator(task_id="done", **self._placement)
+            elif self.plan.as_one_task:
+                self._add_as_one()
             elif only_task_id in self._parsed.outline:
                 self._add(only_task_id, parent)
             elif (key := only_task_id.removesuffix(CHECKED_SUFFIX)) in self.plan.checked:
@@ -79,7 +90,7 @@ class ProjectTasks:
         else:
             mark_as_partial(self._dag)
 
-    def task(self, name: str) -> SqlxActionOperator:
+    def task(self, name: str) -> SqlxOperator:
         """Return the task of the action called `name` or `dataset.name`."""
         outline = self._parsed.outline
         chosen = [key for key, step in select(outline, Scope(actions=(name,))).items() if step.origin == "chosen"]
@@ -88,14 +99,17 @@ class ProjectTasks:
         return self._actions[chosen[0]]
 
     def _add_finish(self) -> SqlxFinishOperator:
-        finish = SqlxFinishOperator(task_id="finish", plan=self.plan, **self._own_task_arguments())
+        outlets = self._all_outlets() if self.plan.as_one_task else []
+        finish = SqlxFinishOperator(task_id="finish", plan=self.plan, outlets=outlets, **self._own_task_arguments())
         # A teardown runs after a failure too, and leaves the run's state to the tasks before it.
         finish.as_teardown()
         return finish
 
     def _add_end(self) -> None:
         """Add `finish`, and after it `done`, which starts no worker and lets a failure of `finish` fail the run."""
-        last: list[BaseOperator] = [task for task in self._actions.values() if not task.downstream_task_ids]
+        last: list[BaseOperator] = [
+            task for task in dict.fromkeys(self._actions.values()) if not task.downstream_task_ids
+        ]
         last += self._checked
         finish = self._add_finish()
         done = empty_operator(task_id="done", trigger_rule="none_failed_min_one_success", **self._placement)
@@ -119,12 +133,32 @@ class ProjectTasks:
         inherited = self._dag.default_args | self._parent.default_args
         return {} if inherited.get("retries") else {"retries": 2, "retry_delay": timedelta(seconds=10)}
 
-    def _add_all(self) -> dict[str, SqlxActionOperator]:
+    def _add_as_one(self) -> dict[str, SqlxOperator]:
+        """Add the task that runs every action."""
+        actions = [self._parsed.actions[key] for key in self._parsed.outline]
+        read = {target for action in actions for target in action.dependencies}
+        read -= {action.target for action in actions if not isinstance(action, Declaration)}
+        task = SqlxProjectOperator(
+            task_id=PROJECT_TASK_ID,
+            plan=self.plan,
+            inlets=self._assets.of(sorted(read)) if self._assets else [],
+            outlets=self._all_outlets(),
+            trigger_rule="none_failed",
+            **(self._placement | self._arguments),
+        )
+        link(self.plan, task)
+        return dict.fromkeys(self._parsed.outline or [PROJECT_TASK_ID], task)
+
+    def _all_outlets(self) -> list[Asset]:
+        nodes = (node for node in self._parsed.outline.values() if not node.disabled and node.kind != "source")
+        return self._assets.of(node.target for node in nodes) if self._assets else []
+
+    def _add_all(self) -> dict[str, SqlxOperator]:
         outline, actions = self._parsed.outline, self._parsed.actions
         files = {key: actions[key].file for key in outline}
         chains = groups_for(outline, files) if self._project.options.group_by_folder else {}
         name_uses = Counter(node.canonical_target.name for node in outline.values())
-        tasks = {}
+        tasks: dict[str, SqlxOperator] = {}
         for key, node in outline.items():
             tasks[key] = self._add(
                 key,

@@ -8,7 +8,7 @@ from msgspec import json
 from msgspec.structs import asdict, replace
 
 from airflow_sqlx.errors import SqlxError
-from airflow_sqlx.graph.model import Action, Assertion
+from airflow_sqlx.graph.model import Assertion
 from airflow_sqlx.planning.plan import Mode, Plan
 from airflow_sqlx.provider.compat.dag_building import callbacks
 from airflow_sqlx.provider.compat.sdk import (
@@ -17,7 +17,6 @@ from airflow_sqlx.provider.compat.sdk import (
     AirflowSkipException,
     Context,
     conf,
-    redact,
 )
 from airflow_sqlx.provider.compat.task_view import TaskView
 from airflow_sqlx.provider.dags.assets import holds_data, lineage
@@ -26,7 +25,8 @@ from airflow_sqlx.provider.operators.base import SqlxOperator
 from airflow_sqlx.provider.operators.connection import Connection
 from airflow_sqlx.provider.operators.links import JobLink, TableLink
 from airflow_sqlx.provider.operators.plan import WAITING_KEY, SqlxPlanOperator, plan_of
-from airflow_sqlx.provider.operators.skipping import REPORT_FORMAT, REPORT_KEY, skip_unchosen_below
+from airflow_sqlx.provider.operators.reports import REPORT_KEY, stored_report
+from airflow_sqlx.provider.operators.skipping import skip_unchosen_below
 from airflow_sqlx.provider.operators.task_failure import failing_the_task
 from airflow_sqlx.warehouse.errors import JobRunning
 from airflow_sqlx.warehouse.report import JobReference, Report
@@ -35,7 +35,8 @@ if TYPE_CHECKING:
     from airflow.providers.openlineage.extractors import OperatorLineage
 
     from airflow_sqlx.provider.operators.project_run import ProjectRun
-    from airflow_sqlx.runs.run_plan import PlannedRun, PlannedStep, RunPlan
+    from airflow_sqlx.provider.operators.stored_plan import PlanView
+    from airflow_sqlx.runs.run_plan import PlannedRun
     from airflow_sqlx.warehouse.session import Warehouse
 
 
@@ -126,7 +127,7 @@ class SqlxActionOperator(SqlxOperator):
         project_run.skip_if_plan_was()
         with failing_the_task(context):
             try:
-                plan, planned = project_run.resume()
+                plan, planned = project_run.resume(self.action_id)
                 self.report = self._carry_out(project_run, plan, planned)
             except SqlxError as error:
                 result = Result.of_error(self.action_id, error, self.project.parsed)
@@ -142,22 +143,22 @@ class SqlxActionOperator(SqlxOperator):
         if self.report and self.report.restore:
             self.log.info("To put back the rows from before the rebuild: %s", self.report.restore)
         if self.report and self.report.job:
-            self.log.info("%s", _summary(self.report))
+            self.log.info("%s", self.report.summary())
             for outlet in self.outlets:
                 context["outlet_events"][outlet].extra["sqlx"] = planned.facts.dates
         else:
             # Airflow emits an event for every outlet that the task still has when it succeeds.
             self.outlets = []
-        skip_unchosen_below(project_run.run, self.action_id, plan_task.outline, plan.steps, plan_task.prefix)
+        skip_unchosen_below(project_run.run, self.action_id, plan_task.outline, plan, plan_task.prefix)
         if self.report and self.report.mode is Mode.UNCHECKED:
             raise AirflowSkipException(f"The dry run could not check all of this action: {self.report.reason}")
 
-    def _carry_out(self, project_run: "ProjectRun", plan: "RunPlan", planned: "PlannedRun") -> Report:
-        if (step := plan.steps.get(self.action_id)) is None:
+    def _carry_out(self, project_run: "ProjectRun", plan: "PlanView", planned: "PlannedRun") -> Report:
+        if (step := plan.step(self.action_id)) is None:
             raise AirflowSkipException(
                 f"This action is not in the run's plan. If it is new, clear {self._plan_task_id}."
             )
-        action, run = self._planned_action(planned, step), project_run.run
+        action, run = project_run.planned_action(planned, self.action_id, step), project_run.run
         if self.action_id in planned.compiled.sources:
             return self._wait_for_source(project_run, planned)
         load = planned.load(
@@ -173,7 +174,7 @@ class SqlxActionOperator(SqlxOperator):
             self.log.info("Dry run of %s: %s (%s). SQL:\n%s", report.target, report.mode, report.reason, report.sql)
             return report
         try:
-            with project_run.holding_tables(plan, planned, self.action_id):
+            with project_run.holding_tables(plan, planned, [self.action_id]):
                 wait = not self._deferrable
                 return warehouse.run(
                     action, run.identity, load, on_plan=self._show, wait=wait, waited_for=self._waited_for
@@ -197,7 +198,7 @@ class SqlxActionOperator(SqlxOperator):
         self.log.info("%s: %s.", report.target, report.reason)
         return report
 
-    def _dry_run(self, project_run: "ProjectRun", plan: "RunPlan", planned: "PlannedRun") -> Report:
+    def _dry_run(self, project_run: "ProjectRun", plan: "PlanView", planned: "PlannedRun") -> Report:
         """Check the action against what the tasks before it would have made, and pass on what it would."""
         from airflow_sqlx.runs.dry_run import DryRuns
         from airflow_sqlx.warehouse.stand_ins import Catalog
@@ -208,7 +209,7 @@ class SqlxActionOperator(SqlxOperator):
             stored = ti.xcom_pull(task_ids=prefix + action_id, key=_SCHEMAS_KEY)
             return json.decode(stored, type=Catalog) if stored else None
 
-        refreshes = {key: step.refresh for key, step in plan.steps.items()}
+        refreshes = {key: step.refresh for key, step in plan.all_steps().items()}
         dry_runs = DryRuns(project_run.warehouse, planned, refreshes, recall)
         report = dry_runs.check(self.action_id)
         made = dry_runs.made[self.action_id]
@@ -218,19 +219,6 @@ class SqlxActionOperator(SqlxOperator):
         if report.bytes_estimated is not None:
             self.log.info("A real run would scan %s bytes.", f"{report.bytes_estimated:,}")
         return report
-
-    def _planned_action(self, planned: "PlannedRun", step: "PlannedStep") -> Action:
-        """Return the action as it is now, unless a deploy has made it unsafe to run as planned."""
-        action = planned.compiled.actions.get(self.action_id)
-        change = step.unsafe_change(action) if action else "is gone"
-        if action is None or change:
-            raise SqlxError(
-                f"Nothing was written. This run planned to write {step.target}, but the project has changed, and the "
-                f"action {change}. Clear {self._plan_task_id} and what follows it to run the project as it is now."
-            )
-        if step.differs_from(action):
-            self.log.warning("%s has changed since this run was planned. Using it as it is now.", action.file)
-        return action
 
     @property
     def _deferrable(self) -> bool:
@@ -264,11 +252,7 @@ class SqlxActionOperator(SqlxOperator):
         """Leave the report where the run's page, and the user's own tasks, can read it."""
         if self.report and self.report.sql:
             self.sql = self.report.sql
-        fields = self.report.as_dict() if self.report else {}
-        # A var may have come from a secret, and Airflow does not mask an XCom.
-        context["ti"].xcom_push(
-            REPORT_KEY, fields | {"version": REPORT_FORMAT, "sql": redact(self.sql), "error": redact(error)}
-        )
+        context["ti"].xcom_push(REPORT_KEY, stored_report(self.report, self.sql, error))
         for link in self.operator_extra_links:
             link.store(self, context)
         TaskView.of(context).show_template_fields(self)
@@ -290,18 +274,7 @@ class SqlxActionOperator(SqlxOperator):
         action = self.project.parsed.actions[self.action_id]
         target = self.report.target if self.report else action.target
         # A table that is named with the run's date has another name than the parsed one.
-        return lineage(self.project.parsed.graph, replace(action, target=target), target.project, wrote=wrote)
-
-
-def _summary(report: Report) -> str:
-    counts = {
-        "rows written": report.rows_written,
-        "rows already there": report.rows_found,
-        "failing rows": report.failing_rows,
-        "bytes billed": report.bytes_billed,
-    }
-    figures = "".join(f", {name}: {count:,}" for name, count in counts.items() if count is not None)
-    return f"Done with {report.target} in {report.seconds:.1f} s{figures}."
+        return lineage(self.project.parsed.graph, [replace(action, target=target)], target.project, wrote=wrote)
 
 
 def _mark_success(context: Context) -> None:

@@ -82,10 +82,10 @@ def alert_on_failure(context: Context) -> None:
     send_alerts(task.on_failure, context, "failed", str(cause))
 
 
-def send_alerts(notifiers: Iterable[Notifier], context: Context, outcome: str, cause: str) -> None:
+def send_alerts(notifiers: Iterable[Notifier], context: Context, outcome: str, cause: str, action: str = "") -> None:
     """Tell each notifier what became of the task. One that fails stops neither the others nor the task."""
     ti: Any = context["ti"]
-    action = getattr(context["task"], "action_id", ti.task_id)
+    action = action or getattr(context["task"], "action_id", ti.task_id)
     cause = str(redact(cause))[:_MAX_CAUSE_LENGTH]
     title = f"{ti.dag_id}: {action} {outcome}"
     facts = {"action": action, "cause": cause, "log_url": ti.log_url, "title": title}

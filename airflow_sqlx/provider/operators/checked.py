@@ -5,7 +5,7 @@ from typing import Any
 from airflow_sqlx.provider.compat.sdk import AirflowSkipException, Context
 from airflow_sqlx.provider.operators.base import SqlxOperator
 from airflow_sqlx.provider.operators.plan import SqlxPlanOperator, plan_of
-from airflow_sqlx.provider.operators.skipping import REPORT_KEY
+from airflow_sqlx.provider.operators.reports import REPORT_KEY
 from airflow_sqlx.provider.operators.task_failure import failing_the_task
 
 
@@ -18,6 +18,7 @@ class SqlxCheckedOperator(SqlxOperator):
     def __init__(self, *, plan: SqlxPlanOperator, action_id: str, **kwargs: Any) -> None:
         super().__init__(on_failure=plan.on_failure, **kwargs)
         self._plan_task_id = plan.task_id
+        self.action_id = action_id
         self._action_task_id = plan.prefix + action_id
         self.doc_md = "Emits the table's asset event, once the run has written it and its assertions have passed."
 
@@ -28,6 +29,6 @@ class SqlxCheckedOperator(SqlxOperator):
         if not (report and report.get("job") and not report["error"]):
             raise AirflowSkipException("This run has not written the table.")
         with failing_the_task(context):
-            dates = ProjectRun(plan_of(self.dag, self._plan_task_id), context).dates()
+            dates = ProjectRun(plan_of(self.dag, self._plan_task_id), context).dates(self.action_id)
         for outlet in self.outlets:
             context["outlet_events"][outlet].extra["sqlx"] = dates

@@ -1,9 +1,7 @@
-"""Opens the warehouse through Google's hook, so connections and impersonation work as they do for its operators."""
+"""Opens the warehouse with an Airflow connection, whose credentials are those that Google's provider gives."""
 
-import gc
 import os
-from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec.structs import replace
@@ -11,12 +9,17 @@ from msgspec.structs import replace
 from airflow_sqlx.config.dag_options import ProjectOptions
 from airflow_sqlx.errors import SqlxError
 from airflow_sqlx.graph.model import ProjectSettings
+from airflow_sqlx.provider.compat.sdk import BaseHook
 from airflow_sqlx.warehouse.job_options import JobOptions
 
 if TYPE_CHECKING:
-    from airflow.providers.google.cloud.hooks.bigquery import BigQueryHook
+    from google.auth.credentials import Credentials
 
     from airflow_sqlx.warehouse.session import Warehouse
+
+_OLD_PREFIX = "extra__google_cloud_platform__"
+# With no other field set, Google's hook returns the default credentials, or anonymous ones.
+_PLAIN_FIELDS = {"project", "scope", "is_anonymous", "location", "priority", "labels", "num_retries", "use_legacy_sql"}
 
 
 class Connection(msgspec.Struct, frozen=True):
@@ -47,37 +50,44 @@ class Connection(msgspec.Struct, frozen=True):
 
     def open(self) -> "Warehouse":
         """Return a session with the connection's credentials, location, labels and priority."""
-        hook_class = _import_hook()
-        # After the hook, which brings in all that is slow to import.
-        from airflow_sqlx.warehouse.account import CLOUD_SCOPE, DRIVE_SCOPE, Account, default_endpoint
+        from airflow_sqlx.warehouse.account import Account, default_endpoint
         from airflow_sqlx.warehouse.session import Warehouse
 
-        hook = hook_class(
-            gcp_conn_id=self.gcp_conn_id, impersonation_chain=self.impersonation_chain, use_legacy_sql=False
-        )
-        if set(hook.scopes) == {CLOUD_SCOPE}:
-            # The hook's default, which cannot read a table over Google Sheets. It has no argument for scopes.
-            hook.extras = hook.extras | {"scope": f"{CLOUD_SCOPE},{DRIVE_SCOPE}"}
-        jobs = self.job_options
-        jobs = replace(jobs, location=jobs.location or hook.location or "", labels=_labels(hook.labels) | jobs.labels)
-        if not self.priority_is_set and hook.priority == "BATCH":
+        fields = _fields(BaseHook.get_connection(self.gcp_conn_id).extra_dejson)
+        jobs, labels = self.job_options, _labels(fields.get("labels", {}))
+        jobs = replace(jobs, location=jobs.location or fields.get("location", ""), labels=labels | jobs.labels)
+        if not self.priority_is_set and fields.get("priority") == "BATCH":
             jobs = replace(jobs, priority="batch")
-        if not (project := hook.project_id or self.default_project):
+        credentials, own_project = self._sign_in(fields)
+        if not (project := fields.get("project") or own_project or self.default_project):
             raise SqlxError(f"Neither the connection {self.gcp_conn_id} nor the project names a Google Cloud project.")
-        return Warehouse(Account(hook.get_credentials(), project, default_endpoint()), jobs)
+        return Warehouse(Account(credentials, project, default_endpoint()), jobs)
+
+    def _sign_in(self, fields: dict[str, Any]) -> "tuple[Credentials, str | None]":
+        """Return the credentials and their project. Importing the hook would double a task's time, so few do."""
+        import google.auth.credentials
+
+        from airflow_sqlx.warehouse.account import CLOUD_SCOPE, DRIVE_SCOPE
+
+        scopes = [scope.strip() for scope in fields.get("scope", CLOUD_SCOPE).split(",")]
+        if set(scopes) == {CLOUD_SCOPE}:
+            # The hook's default, which cannot read a table over Google Sheets.
+            scopes = [CLOUD_SCOPE, DRIVE_SCOPE]
+        if not self.impersonation_chain and fields.keys() <= _PLAIN_FIELDS:
+            anonymous = google.auth.credentials.AnonymousCredentials()
+            return (anonymous, None) if fields.get("is_anonymous") else google.auth.default(scopes=scopes)
+        from airflow.providers.google.common.hooks.base_google import GoogleBaseHook
+
+        hook = GoogleBaseHook(gcp_conn_id=self.gcp_conn_id, impersonation_chain=self.impersonation_chain)
+        # It has no argument for scopes.
+        hook.extras = hook.extras | {"scope": ",".join(scopes)}
+        return hook.get_credentials_and_project_id()
 
 
-@cache
-def _import_hook() -> "type[BigQueryHook]":
-    """Import Google's hook. That is most of a task's time, and parsing a DAG must not pay for it."""
-    # Modules never become garbage, and searching these for it would add a sixth to the import.
-    gc.disable()
-    try:
-        from airflow.providers.google.cloud.hooks.bigquery import BigQueryHook
-    finally:
-        gc.freeze()
-        gc.enable()
-    return BigQueryHook
+def _fields(extras: dict[str, Any]) -> dict[str, Any]:
+    """Return the connection's fields that are set, under their short names."""
+    merged = {name.removeprefix(_OLD_PREFIX): value for name, value in extras.items()} | extras
+    return {name: value for name, value in merged.items() if value and not name.startswith(_OLD_PREFIX)}
 
 
 def _labels(field: object) -> dict[str, str]:

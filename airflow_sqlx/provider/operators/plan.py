@@ -1,5 +1,6 @@
 """The tasks that start and finish a project's part of a run."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +18,8 @@ from airflow_sqlx.runs.project import Project
 PLAN_KEY = "steps"
 # After an action's task id, the id of the task that emits its asset event.
 CHECKED_SUFFIX = ".checked"
+# The task that runs every action, under `granularity: project`.
+PROJECT_TASK_ID = "run"
 # The XCom in which a task that is rescheduled says whom it is waiting for.
 WAITING_KEY = "waiting_for"
 
@@ -46,11 +49,19 @@ class SqlxPlanOperator(SqlxOperator):
     def finish_task_id(self) -> str:
         return f"{self.prefix}finish"
 
+    @property
+    def as_one_task(self) -> bool:
+        return self.project.options.granularity == "project"
+
+    def task_ids_of(self, action_ids: Iterable[str]) -> list[str]:
+        """Return the ids of the tasks that run these actions."""
+        return list(dict.fromkeys(self.prefix + (PROJECT_TASK_ID if self.as_one_task else key) for key in action_ids))
+
     @cached_property
     def checked(self) -> dict[str, list[str]]:
         """The actions whose asset events wait for assertions, with those."""
         parsed = self.project.parsed
-        blocked = parsed.blocking.items() if self.project.options.assets else ()
+        blocked = parsed.blocking.items() if self.project.options.assets and not self.as_one_task else ()
         return {
             key: checks
             for key, checks in blocked
@@ -85,7 +96,12 @@ class SqlxFinishOperator(SqlxOperator):
         from airflow_sqlx.provider.operators.project_run import ProjectRun
 
         with failing_the_task(context):
-            ProjectRun(plan_of(self.dag, self._plan_task_id), context).finish()
+            project_run = ProjectRun(plan_of(self.dag, self._plan_task_id), context)
+            project_run.finish()
+            if self.outlets:
+                from airflow_sqlx.provider.operators.project_task import announce_after_failure
+
+                announce_after_failure(self, project_run)
 
 
 def plan_of(dag: DAG, task_id: str) -> SqlxPlanOperator:

@@ -1,7 +1,7 @@
 """One project's part of a DAG run: what `plan` and `finish` do, and what each action's task needs from them."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -9,22 +9,25 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from airflow_sqlx.errors import SqlxError
+from airflow_sqlx.graph.model import Action
 from airflow_sqlx.graph.outline import dependents_of, reachable
 from airflow_sqlx.graph.selection import Selected
 from airflow_sqlx.provider.compat.dag_building import only_waits
 from airflow_sqlx.provider.compat.sdk import AirflowSkipException, Context
 from airflow_sqlx.provider.operators.connection import Connection
-from airflow_sqlx.provider.operators.plan import CHECKED_SUFFIX, PLAN_KEY, SqlxPlanOperator, plans_of
+from airflow_sqlx.provider.operators.plan import CHECKED_SUFFIX, PROJECT_TASK_ID, SqlxPlanOperator, plans_of
+from airflow_sqlx.provider.operators.reports import has_passed
 from airflow_sqlx.provider.operators.run_backfill import refreshing_backfill
-from airflow_sqlx.provider.operators.skipping import has_passed
+from airflow_sqlx.provider.operators.stored_plan import PlanView, read_plan, store_plan
 from airflow_sqlx.provider.operators.task_run import TaskRun
 from airflow_sqlx.provider.operators.waiting import FINISHED_STATES, Turns
 from airflow_sqlx.runs.listing import describe
 from airflow_sqlx.runs.locks import TableLocks
 from airflow_sqlx.runs.parameters import refuse_unknown_parameters, select_actions
-from airflow_sqlx.runs.run_plan import PlannedRun, RunFacts, RunPlan, planned_steps, refuse_other_structure
+from airflow_sqlx.runs.run_plan import PlannedRun, PlannedStep, RunFacts, RunPlan, planned_steps, refuse_other_structure
 
 if TYPE_CHECKING:
+    from airflow_sqlx.warehouse.job_options import RunIdentity
     from airflow_sqlx.warehouse.session import Warehouse
 
 log = logging.getLogger(__name__)
@@ -39,7 +42,7 @@ class ProjectRun:
 
     def __init__(self, plan: SqlxPlanOperator, context: Context) -> None:
         self.run = TaskRun(context)
-        self._plan = plan
+        self.plan_task = plan
         self._project = plan.project
         self._turns = Turns(self.run, plan.project.settings, plan_id=plan.task_id, finish_id=plan.finish_task_id)
 
@@ -76,53 +79,88 @@ class ProjectRun:
         for warning in self._project.parsed.warnings():
             log.warning("%s", warning)
         log.info("%s", "\n".join(self._listing(selected)))
-        self.run.ti.xcom_push(PLAN_KEY, plan.encode())
+        store_plan(self.run.ti, plan)
+        if not plan.as_one_task:
+            self._skip_unchosen(selected)
+        elif writes and self.run.ti.try_number > 1:
+            # A run that is cleared as a whole repeats its operations, also if one of its other actions had failed.
+            self.warehouse.mark_task(self.project_task_identity)
 
+    @property
+    def project_task_identity(self) -> "RunIdentity":
+        return replace(self.run.identity, task_id=self.plan_task.prefix + PROJECT_TASK_ID)
+
+    def _skip_unchosen(self, selected: dict[str, Selected]) -> None:
         # What lies below a chosen action is skipped when that has finished. Skipped now, it would let the chosen
         # actions beyond it start early, and hide a failure from the run.
-        outline = self._plan.outline
+        outline = self.plan_task.outline
         waiting = reachable(selected, dependents_of(outline).__getitem__)
         unchosen = [key for key in outline if key not in selected and key not in waiting]
         unchosen += [
             key + CHECKED_SUFFIX
-            for key in self._plan.checked.keys() & unchosen
-            if not waiting.intersection(self._plan.checked[key])
+            for key in self.plan_task.checked.keys() & unchosen
+            if not waiting.intersection(self.plan_task.checked[key])
         ]
-        self.run.airflow.skip_tasks([self._plan.prefix + key for key in unchosen])
+        self.run.airflow.skip_tasks([self.plan_task.prefix + key for key in unchosen])
 
-    def dates(self) -> dict[str, Any]:
+    def dates(self, action_id: str | None) -> dict[str, Any]:
         """Return the run's dates, as its asset events pass them on."""
-        plan = self._stored_plan()
-        return ((plan and plan.facts) or self.run.facts(self._project, self._plan.prefix).facts).dates
+        plan = self._view(action_id)
+        return ((plan and plan.facts) or self.run.facts(self._project, self.plan_task.prefix).facts).dates
 
-    def resume(self) -> tuple[RunPlan, PlannedRun]:
-        """Return the stored plan and its compiled project. A task that runs alone makes the same plan itself."""
-        if (plan := self._stored_plan()) is None:
-            return self._make_plan(self._select())
-        facts = plan.facts or self.run.facts(self._project, self._plan.prefix).facts
+    def resume(self, action_id: str | None) -> tuple[PlanView, PlannedRun]:
+        """Return the stored plan, for one action or for all, and its compiled project.
+
+        A task that runs alone makes the same plan itself.
+        """
+        if (plan := self._view(action_id)) is None:
+            whole, planned = self._make_plan(self._select())
+            return PlanView.of(whole), planned
+        if plan.as_one_task != self.plan_task.as_one_task:
+            raise SqlxError(
+                f"Nothing was written. `granularity` has changed since this run was planned. To run it again as it is "
+                f"now, clear {self.plan_task.task_id} and what follows it."
+            )
+        facts = plan.facts or self.run.facts(self._project, self.plan_task.prefix).facts
         return plan, self.run.compile(self._project, facts)
+
+    def planned_action(self, planned: PlannedRun, action_id: str, step: PlannedStep) -> Action:
+        """Return the action as it is now, unless a deploy has made it unsafe to run as planned."""
+        action = planned.compiled.actions.get(action_id)
+        change = step.unsafe_change(action) if action else "is gone"
+        if action is None or change:
+            raise SqlxError(
+                f"Nothing was written. This run planned to write {step.target}, but the project has changed, and the "
+                f"action {change}. Clear {self.plan_task.task_id} and what follows it to run the project as it is now."
+            )
+        if step.differs_from(action):
+            log.warning("%s has changed since this run was planned. Using it as it is now.", action.file)
+        return action
 
     def skip_if_plan_was(self) -> None:
         """Skip this task and the rest of the project if `plan` was skipped. A trigger rule cannot say so."""
-        plan_id, prefix = self._plan.task_id, self._plan.prefix
+        plan_id = self.plan_task.task_id
         if self.run.task_states([plan_id]).get(plan_id) == "skipped":
             states = self.run.task_states()
-            self.run.airflow.skip_tasks([prefix + key for key in self._plan.outline if not states.get(prefix + key)])
+            task_ids = self.plan_task.task_ids_of(self.plan_task.outline)
+            self.run.airflow.skip_tasks([key for key in task_ids if not states.get(key)])
             raise AirflowSkipException(f"{plan_id} was skipped, and so is the whole project.")
 
     @contextmanager
-    def holding_tables(self, plan: RunPlan, planned: PlannedRun, action_id: str) -> Iterator[None]:
-        """Keep other runs off the action's tables until the block ends, or reschedule the task."""
-        shared = self._project.options.allow_overlapping_runs and not any(step.refresh for step in plan.steps.values())
+    def holding_tables(
+        self, plan: PlanView, planned: PlannedRun, action_ids: Sequence[str], on_loss: Callable[[], None] = lambda: None
+    ) -> Iterator[None]:
+        """Keep other runs off these actions' tables until the block ends, or reschedule the task."""
+        shared = self._project.options.allow_overlapping_runs and not plan.refreshes
         make = partial(self._turns.locks, self.warehouse, shared=shared)
-        locks, alone = make(planned.locked_tables([action_id])), False
+        locks, alone = make(planned.locked_tables(action_ids)), False
         if not locks.are_held():
             alone = not plan.locked or self._has_finished()
-            action_ids = [action_id] if alone else [key for key in plan.steps if key in planned.compiled.actions]
+            action_ids = action_ids if alone else [key for key in plan.all_steps() if key in planned.compiled.actions]
             locks = make(planned.locked_tables(action_ids), alone=alone)
             self._turns.acquire(locks)
         try:
-            with locks.kept_alive():
+            with locks.kept_alive(on_loss):
                 yield
         finally:
             if alone:
@@ -131,9 +169,10 @@ class ProjectRun:
     def finish(self) -> None:
         """Release the run's tables, and raise SqlxError if the run has not done what it planned."""
         self.skip_if_plan_was()
-        if (plan := self._stored_plan()) is None:
+        if (plan := read_plan(self.run.ti, self.plan_task.task_id)) is None:
             return
-        states, task_ids = self.run.task_states(), [self._plan.prefix + key for key in plan.steps]
+        planned = [PROJECT_TASK_ID] if plan.as_one_task else plan.steps
+        states, task_ids = self.run.task_states(), [self.plan_task.prefix + key for key in planned]
         # A failure ends the last tasks of its branch at once, while others that they depend on may still run.
         if working := [key for key in task_ids if states.get(key) and states[key] not in FINISHED_STATES]:
             self._turns.wait_for_tasks(working)
@@ -157,26 +196,25 @@ class ProjectRun:
 
     def _has_finished(self) -> bool:
         """Return whether no `finish` is to come that would release locks, as for a task cleared or tested by itself."""
-        finish_id = self._plan.finish_task_id
+        finish_id = self.plan_task.finish_task_id
         return self.run.task_states([finish_id]).get(finish_id, "removed") in FINISHED_STATES
 
-    def _stored_plan(self) -> RunPlan | None:
-        stored = self.run.ti.xcom_pull(task_ids=self._plan.task_id, key=PLAN_KEY)
-        return RunPlan.decode(stored) if stored else None
+    def _view(self, action_id: str | None) -> PlanView | None:
+        return PlanView.read(self.run.ti, self.plan_task.task_id, action_id, len(self._project.parsed.actions))
 
     def _select(self) -> dict[str, Selected]:
-        dag, plans = self._plan.dag, plans_of(self._plan.dag)
-        own = {self._plan.task_id, self._plan.finish_task_id, "done", *self._plan.outline}
-        own |= {key + CHECKED_SUFFIX for key in self._plan.checked}
+        dag, plans = self.plan_task.dag, plans_of(self.plan_task.dag)
+        own = {self.plan_task.task_id, self.plan_task.finish_task_id, "done", PROJECT_TASK_ID, *self.plan_task.outline}
+        own |= {key + CHECKED_SUFFIX for key in self.plan_task.checked}
         refuse_unknown_parameters(self.run.conf, dag.params, shared_dag=not own.issuperset(dag.task_dict))
-        position = [plan.task_id for plan in plans].index(self._plan.task_id)
+        position = [plan.task_id for plan in plans].index(self.plan_task.task_id)
         return select_actions(plans, self.run.parameters)[position]
 
     def _may_overlap(self, selected: dict[str, Selected]) -> bool:
         return self._project.options.allow_overlapping_runs and not any(step.refresh for step in selected.values())
 
     def _make_plan(self, selected: dict[str, Selected]) -> tuple[RunPlan, PlannedRun]:
-        facts, other_dates = self.run.facts(self._project, self._plan.prefix)
+        facts, other_dates = self.run.facts(self._project, self.plan_task.prefix)
         planned = self.run.compile(self._project, replace(facts, follows_other_work=self._follows_other_work()))
         compiled, parsed = planned.compiled, self._project.parsed
         if compiled is not parsed:
@@ -195,7 +233,12 @@ class ProjectRun:
         }
         planned.facts = replace(planned.facts, variables=own)
         steps = planned_steps(compiled, selected)
-        return RunPlan(steps=steps, facts=planned.facts, dry_run=self.run.parameters.dry_run), planned
+        return RunPlan(
+            steps=steps,
+            facts=planned.facts,
+            dry_run=self.run.parameters.dry_run,
+            as_one_task=self.plan_task.as_one_task,
+        ), planned
 
     def _refuse_shared_source(self, planned: PlannedRun, selected: dict[str, Selected]) -> None:
         """Raise SqlxError where a backfill's runs may overwrite each other's input before the project reads it."""
@@ -211,17 +254,17 @@ class ProjectRun:
             )
 
     def _with_backfill(self, facts: RunFacts, locks: TableLocks, selected: dict[str, Selected]) -> RunFacts:
-        run, prefix = self.run, self._plan.prefix
-        refreshed = [prefix + key for key, step in selected.items() if step.refresh]
+        run = self.run
+        refreshed = self.plan_task.task_ids_of(key for key, step in selected.items() if step.refresh)
         if not (facts.backfill and refreshed) or run.format_1_backfill:
             return facts
-        backfill = refreshing_backfill(run, self._plan, refreshed, self._turns, self.warehouse, locks.datasets[0])
+        backfill = refreshing_backfill(run, self.plan_task, refreshed, self._turns, self.warehouse, locks.datasets[0])
         return replace(facts, backfill=backfill)
 
     def _follows_other_work(self) -> bool:
         """Return whether a task that could load data comes ahead of any of this project's."""
-        tasks, plan = self._plan.dag.task_dict, self._plan
-        own = {plan.task_id, *(plan.prefix + key for key in plan.outline)} & tasks.keys()
+        tasks, plan = self.plan_task.dag.task_dict, self.plan_task
+        own = {plan.task_id, *plan.task_ids_of(plan.outline)} & tasks.keys()
         earlier = (tasks[key] for key in reachable(own, lambda key: tasks[key].upstream_task_ids) - own)
         return not all(map(only_waits, earlier))
 
@@ -229,4 +272,4 @@ class ProjectRun:
         notes = ["DRY RUN: nothing will be written."] if self.run.parameters.dry_run else []
         if self.run.run_type == "backfill" and any(step.refresh for step in selected.values()):
             notes.append("A backfill rebuilds each table once, in the first of its runs that gets that far.")
-        return notes + describe(self._plan.outline, selected)
+        return notes + describe(self.plan_task.outline, selected)

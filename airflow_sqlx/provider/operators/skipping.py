@@ -1,42 +1,39 @@
 """Skips the actions that a partial run leaves out below a chosen one, at the moment when their turn comes."""
 
-from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from airflow_sqlx.graph.outline import Outline, dependents_of
+from airflow_sqlx.graph.outline import Outline, dependents_of, reachable
+from airflow_sqlx.provider.operators.reports import has_passed
 
 if TYPE_CHECKING:
+    from airflow_sqlx.provider.operators.stored_plan import PlanView
     from airflow_sqlx.provider.operators.task_run import TaskRun
 
-REPORT_KEY = "report"
-# Format 1 has no `version` key.
-REPORT_FORMAT = 2
+# Airflow 3 sends the ids of tasks in a URL.
+_MOST_IDS = 100
 _PASSED = ("success", "skipped", "removed")
 
 
-def skip_unchosen_below(run: "TaskRun", action_id: str, outline: Outline, chosen: Collection[str], prefix: str) -> None:
+def skip_unchosen_below(run: "TaskRun", action_id: str, outline: Outline, plan: "PlanView", prefix: str) -> None:
     """Skip the unchosen tasks that waited for this one. Any that it misses starts, and skips itself."""
-    if len(chosen) >= len(outline):
+    if plan.step_count >= len(outline):
         return
     dependents = dependents_of(outline)
-    pending = [key for key in dependents[action_id] if key not in chosen]
-    if not pending:
+    below = reachable([action_id], lambda key: [other for other in dependents[key] if other not in plan])
+    if not below:
         return
-    states = run.task_states()
-    passed = {action_id, *(key for key in outline if states.get(prefix + key) in _PASSED)}
+    concerned = below.union(*(outline[key].dependencies for key in below))
+    states = run.task_states([prefix + key for key in concerned] if len(concerned) <= _MOST_IDS else None)
+    passed = {action_id, *(key for key in concerned if states.get(prefix + key) in _PASSED)}
     # Of two tasks that end together, neither is recorded yet, but the later one sees the other's report.
-    passed.update(key for key in chosen if states.get(prefix + key) == "running" and has_passed(run, prefix + key))
-    skipped = []
+    passed.update(
+        key for key in concerned - passed if states.get(prefix + key) == "running" and has_passed(run, prefix + key)
+    )
+    pending, skipped = [key for key in dependents[action_id] if key in below], []
     while pending:
         key = pending.pop()
         if key not in passed and passed.issuperset(outline[key].dependencies):
             passed.add(key)
             skipped.append(prefix + key)
-            pending += [dependent for dependent in dependents[key] if dependent not in chosen]
+            pending += [dependent for dependent in dependents[key] if dependent in below]
     run.airflow.skip_tasks(skipped)
-
-
-def has_passed(run: "TaskRun", task_id: str) -> bool:
-    """Return whether a task has left a report with no error."""
-    report = run.ti.xcom_pull(task_ids=task_id, key=REPORT_KEY)
-    return bool(report and not report["error"])

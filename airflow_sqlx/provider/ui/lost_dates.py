@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from datetime import datetime
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 from airflow_sqlx.errors import SqlxError
 from airflow_sqlx.planning.plan import Mode
 from airflow_sqlx.provider.compat.database import RunRow, read_all_runs, read_successes
+from airflow_sqlx.provider.operators.plan import PROJECT_TASK_ID
 from airflow_sqlx.provider.ui.stored_dag import StoredDag
 from airflow_sqlx.provider.ui.stored_reports import Summary, read_summaries
 from airflow_sqlx.runs.parameters import RunParameters
@@ -21,6 +22,13 @@ def dates_written(dag: StoredDag, task_ids: Collection[str]) -> dict[str, set[da
     for task_id, run_id in read_successes(dag.dag_id, task_ids):
         if (run := runs.get(run_id)) and not run.parameters.dry_run:
             writes[task_id].append(run)
+    whole = [each.prefix + PROJECT_TASK_ID for each in dag.manifests if each.as_one_task]
+    # Such a task may have written a table although it has failed.
+    for task_id, run_id in read_successes(dag.dag_id, whole, ("success", "failed")) if whole else ():
+        if (run := runs.get(run_id)) and not run.parameters.dry_run:
+            for key in task_ids:
+                if key.startswith(task_id.removesuffix(PROJECT_TASK_ID)) and run.includes(key):
+                    writes[key].append(run)
     reports = cache(partial(read_summaries, dag.dag_id))
     return {key: {run.date for run in _since_rebuild(key, writes[key], reports)} for key in task_ids}
 
@@ -33,6 +41,18 @@ class _PastRun:
             self.parameters = dag.parameters(dag.by_name(run.conf))
             by_hand = [str(value) for name, value in self.parameters.vars.items() if name in dag.date_vars]
             self.date = min((dag.calendar.date_of_run(value)[0] for value in by_hand), default=run.date)
+        self._dag, self._conf = dag, run.conf
+
+    def includes(self, task_id: str) -> bool:
+        """Return whether the run's conf selects an action, or no longer makes sense."""
+        return self._selected is None or task_id in self._selected
+
+    @cached_property
+    def _selected(self) -> Collection[str] | None:
+        if self.parameters.actions or self.parameters.tags or self.parameters.exclude:
+            with suppress(SqlxError):
+                return self._dag.select(self._dag.by_name(self._conf))
+        return None
 
 
 def _since_rebuild(

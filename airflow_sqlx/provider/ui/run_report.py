@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from airflow_sqlx.errors import SqlxError
 from airflow_sqlx.planning.plan import Mode
@@ -15,14 +16,16 @@ from airflow_sqlx.provider.compat.database import (
     read_run,
     read_task_instances,
 )
-from airflow_sqlx.provider.dags.appearance import is_incremental_label
+from airflow_sqlx.provider.dags.appearance import display_name, is_incremental_label, kind_label
 from airflow_sqlx.provider.dags.manifest import PLAN_TASK_TYPE
 from airflow_sqlx.provider.operators.action import SqlxActionOperator
-from airflow_sqlx.provider.operators.plan import SqlxFinishOperator
+from airflow_sqlx.provider.operators.plan import PROJECT_TASK_ID, SqlxFinishOperator
+from airflow_sqlx.provider.operators.project import SqlxProjectOperator
 from airflow_sqlx.provider.ui.stored_dag import NotFound, StoredDag, latest_version
 from airflow_sqlx.provider.ui.stored_reports import (
     Details,
     Summary,
+    read_batches,
     read_details,
     read_plans,
     read_summaries,
@@ -32,6 +35,12 @@ from airflow_sqlx.provider.ui.stored_reports import (
 _RUNS_LISTED = 100
 # In any other state, a report is left over from before the task was cleared.
 _REPORTED_STATES = ("success", "failed", "up_for_retry")
+_STATES: dict[str, str | None] = {
+    "failed": "failed",
+    "skipped": "upstream_failed",
+    "cancelled": "failed",
+    "unchecked": "skipped",
+}
 _WAITING_STATES = ("up_for_reschedule", "scheduled", "queued")
 
 
@@ -48,6 +57,8 @@ class Row(Struct):
     report: Summary | None
     # The task rebuilt an incremental table, which dropped the rows that it held.
     lost_rows: bool
+    # The task whose log is the action's.
+    log_task_id: str
 
 
 class Wait(Struct):
@@ -92,6 +103,9 @@ def report_of(dag_id: str, run_id: str) -> RunReport:
     intent, files = _intent(dag_id, run, plan_tasks, dag), dag.files if dag else {}
     summaries = read_summaries(dag_id, run_id)
     rows = [_row(task, summaries, intent, files) for task in tasks if task.operator == SqlxActionOperator.__name__]
+    for task in (task for task in tasks if task.operator == SqlxProjectOperator.__name__):
+        parts = _actions_of(task, dag, intent, summaries, read_batches(dag_id, run_id, Summary).running)
+        rows += [replace(_row(part, summaries, intent, files), log_task_id=task.task_id) for part in parts]
     failed = [task for task in tasks if task.state == "failed"]
     return RunReport(
         state=run.state,
@@ -146,6 +160,26 @@ def _waits(dag_id: str, run: RunRow, tasks: list[TaskRow]) -> list[Wait]:
     return [Wait("", f"its turn, while {other} runs") for other in read_newest_run_ids(dag_id, 1, state="running")]
 
 
+def _actions_of(
+    task: TaskRow, dag: StoredDag | None, intent: _Intent, summaries: dict[str, Summary], running: list[str]
+) -> list[TaskRow]:
+    """Return the actions of a task that runs a whole project, each as if it were a task."""
+    prefix, outline = task.task_id.removesuffix(PROJECT_TASK_ID), dag.outline if dag else {}
+    rows = []
+    for key in sorted(key for key in {*outline, *intent.task_ids} if key.startswith(prefix)):
+        # A cleared task keeps its old reports until it starts.
+        if key in summaries and task.state in (*_REPORTED_STATES, "running"):
+            state = _STATES.get(summaries[key].status, "success")
+        elif task.state == "running":
+            state = "running" if key in running else None
+        else:
+            state = task.state if key in intent.task_ids else "skipped"
+        node = outline.get(key)
+        label = display_name(node, outline, qualified=False) if node else key
+        rows.append(TaskRow(key, label, None, kind_label(node) if node else "", state))
+    return rows
+
+
 def _row(task: TaskRow, summaries: dict[str, Summary], intent: _Intent, files: dict[str, str]) -> Row:
     summary = summaries.get(task.task_id)
     is_unchecked = task.state == "skipped" and summary is not None and summary.mode == "unchecked"
@@ -160,4 +194,5 @@ def _row(task: TaskRow, summaries: dict[str, Summary], intent: _Intent, files: d
         in_run=summary is not None or task.task_id in intent.task_ids,
         report=summary,
         lost_rows=rebuilt and not intent.dry_run,
+        log_task_id=task.task_id,
     )

@@ -107,4 +107,9 @@ def _load(dag_id: str, version: str) -> StoredDag:
 
 def _prefixed(node: Node, prefix: str) -> Node:
     dependencies = tuple(prefix + key for key in node.dependencies)
-    return replace(node, dependencies=dependencies, parent=node.parent and prefix + node.parent)
+    return replace(
+        node,
+        dependencies=dependencies,
+        gate_inputs=tuple(prefix + key for key in node.gate_inputs),
+        parent=node.parent and prefix + node.parent,
+    )

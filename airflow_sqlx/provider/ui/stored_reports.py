@@ -5,13 +5,13 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
 from airflow_sqlx.provider.compat.xcom_store import XComRow, load_from_backend, read_xcoms
-from airflow_sqlx.provider.operators.plan import PLAN_KEY, WAITING_KEY
-from airflow_sqlx.provider.operators.skipping import REPORT_KEY
+from airflow_sqlx.provider.operators.plan import PLAN_KEY, PROJECT_TASK_ID, WAITING_KEY
+from airflow_sqlx.provider.operators.reports import BATCH_KEY, REPORT_KEY
 from airflow_sqlx.runs.run_plan import RunPlan
 from airflow_sqlx.warehouse.report import JobReference
 
@@ -38,6 +38,8 @@ class Summary(msgspec.Struct, frozen=True, omit_defaults=True):
     rejected: str = ""
     restore: str = ""
     unreadable: bool = False
+    # How it ended, for an action that has no task of its own.
+    status: str = ""
 
 
 class Details(Summary, frozen=True):
@@ -51,9 +53,33 @@ _Report = TypeVar("_Report", bound=Summary)
 _Value = TypeVar("_Value")
 
 
+class Batches(msgspec.Struct, Generic[_Report]):
+    """What the tasks that run whole projects have reported so far, by the id that each action's own task would have."""
+
+    reports: dict[str, _Report]
+    running: list[str]
+
+
+def read_batches(dag_id: str, run_id: str, report_type: type[_Report]) -> Batches[_Report]:
+    """Return the reports of the actions that have no task of their own."""
+    reports: dict[str, _Report] = {}
+    running = {}
+    for row in list(read_xcoms(dag_id, run_id, BATCH_KEY, numbered=True)):
+        if row.task_id.rpartition(".")[2] != PROJECT_TASK_ID:
+            continue
+        prefix = row.task_id.removesuffix(PROJECT_TASK_ID)
+        try:
+            batch = row.value if isinstance(row.value, dict) and "running" in row.value else load_from_backend(row)
+            reports |= {prefix + key: msgspec.convert(each, report_type) for key, each in batch["reports"].items()}
+            running[prefix] = [prefix + key for key in batch["running"]]
+        except Exception as error:  # A backend can raise anything.
+            log.warning("Cannot read reports of %s: %r", row.task_id, error)
+    return Batches(reports, [key for keys in running.values() for key in keys])
+
+
 def read_summaries(dag_id: str, run_id: str) -> dict[str, Summary]:
     """Return the summary of each report in a run, by task id, with long errors truncated."""
-    summaries = {}
+    summaries = {key: _shortened(report) for key, report in read_batches(dag_id, run_id, Summary).reports.items()}
     in_backend = []
     for row in read_xcoms(dag_id, run_id, REPORT_KEY):
         if summary := _convert_or_none(Summary, row.value):
@@ -69,7 +95,7 @@ def read_summaries(dag_id: str, run_id: str) -> dict[str, Summary]:
 def read_details(dag_id: str, run_id: str, task_id: str) -> Details | None:
     """Return one task's full report, or None if it has none."""
     if not (found := list(read_xcoms(dag_id, run_id, REPORT_KEY, task_id))):
-        return None
+        return read_batches(dag_id, run_id, Details).reports.get(task_id)
     try:
         return _convert_or_none(Details, found[0].value) or _fetch(Details, found[0])
     except Exception as error:  # A backend can raise anything.

@@ -91,7 +91,7 @@ class DatabaseView(TaskView):
     @private_names()
     def skip_tasks(self, task_ids: list[str]) -> None:
         if task_ids:
-            states = self.task_states(self.ti.dag_id, [self.ti.run_id])[self.ti.run_id]
+            states = self.task_states(self.ti.dag_id, [self.ti.run_id], task_ids).get(self.ti.run_id, {})
             waiting = [task_id for task_id in task_ids if states.get(task_id) in _NOT_STARTED]
             with create_session() as session:
                 # Its public method takes operators, which a worker's DAG does not have.

@@ -132,7 +132,7 @@ class Details {
     this.#dialog.addEventListener("close", () => remember({ action: "" }));
     this.#body = html("div", { class: "stack" }, html("p", { class: "muted" }, "Loading…"));
     const close = button("Close", () => this.#dialog.close());
-    const footer = html("footer", { class: "bar" }, logLink("Open the task's log", runId, row.task_id), close);
+    const footer = html("footer", { class: "bar" }, logLink("Open the task's log", runId, row.log_task_id), close);
     fill(this.#dialog, html("h2", {}, row.task_id), this.#body, footer).classList.add("wide");
     close.focus();
     this.#load(runId, row);

@@ -1,0 +1,70 @@
+"""The task that runs all of a project's actions, under `granularity: project`."""
+
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from airflow_sqlx.provider.compat.dag_building import callbacks
+from airflow_sqlx.provider.compat.sdk import Context
+from airflow_sqlx.provider.dags.assets import lineage
+from airflow_sqlx.provider.operators.base import SqlxOperator
+from airflow_sqlx.provider.operators.plan import SqlxPlanOperator, plan_of
+from airflow_sqlx.provider.operators.task_failure import failing_the_task
+
+if TYPE_CHECKING:
+    from airflow.providers.openlineage.extractors import OperatorLineage
+
+    from airflow_sqlx.provider.operators.project_task import ProjectTask
+
+
+class SqlxProjectOperator(SqlxOperator):
+    """Runs the run's actions side by side, as the command line does."""
+
+    custom_operator_name = "Project"
+    ui_color = "#d2e3fc"
+
+    _work: "ProjectTask | None" = None
+
+    def __init__(self, *, plan: SqlxPlanOperator, **kwargs: Any) -> None:
+        super().__init__(on_failure=plan.on_failure, **kwargs)
+        self._plan_task_id = plan.task_id
+        self.project = plan.project
+        self.doc_md = "Runs every action of the run. The SQLX Report tab shows each."
+        # First, because Airflow allows all the callbacks together only a little time.
+        self.on_success_callback = [_mark_success, *callbacks(self.on_success_callback)]
+
+    def execute(self, context: Context) -> None:
+        # What only a running task needs is not imported when a DAG is parsed.
+        from airflow_sqlx.provider.operators.project_run import ProjectRun
+        from airflow_sqlx.provider.operators.project_task import ProjectTask
+
+        project_run = ProjectRun(plan_of(self.dag, self._plan_task_id), context)
+        project_run.skip_if_plan_was()
+        self._work = ProjectTask(self, project_run)
+        with failing_the_task(context):
+            self._work.run()
+
+    def on_kill(self) -> None:
+        if self._work:
+            self._work.stop()
+
+    def mark_success(self) -> None:
+        """Send the success marker. After that, clearing the task runs its operations again."""
+        if self._work:
+            self._work.mark_success()
+
+    def get_openlineage_facets_on_complete(self, task_instance: object) -> "OperatorLineage[Any, Any]":
+        parsed, results = self.project.parsed, self._work.results.values() if self._work else ()
+        written = [
+            replace(parsed.actions[each.id], target=each.report.target)
+            for each in results
+            if each.report and each.report.wrote
+        ]
+        return lineage(parsed.graph, written, written[0].target.project if written else "", wrote=True)
+
+
+def _mark_success(context: Context) -> None:
+    # The context has the copy of the operator that ran.
+    task = context["task"]
+    assert isinstance(task, SqlxProjectOperator)
+    task.mark_success()
