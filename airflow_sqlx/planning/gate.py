@@ -15,14 +15,15 @@ from airflow_sqlx.planning.rendering import render
 from airflow_sqlx.planning.repeats import is_metadata, only_deletes_from, reads_itself
 from airflow_sqlx.planning.script import Parts, nestable, parts_of
 from airflow_sqlx.planning.transactions import calls, first_to_join, has_change_history
-from airflow_sqlx.sql.quoting import quote_string
+from airflow_sqlx.sql.names import Role, edited, find_names, string_content
+from airflow_sqlx.sql.quoting import quote_name, quote_string
 from airflow_sqlx.sql.statements import Command, Effect, Statement, split
-from airflow_sqlx.sql.table_names import reading_instead
 from airflow_sqlx.sql.tokens import closed, mentions, tokenize
 
 # The rows leave the transaction in a variable for each assertion, which holds a megabyte.
 _MOST_ROWS, _MOST_CHARACTERS = 100, 2400
 _DAYS_KEPT = 7
+_BUILT_IN = re.compile(r"(?:SAFE|NET|KEYS|AEAD|HLL_COUNT|BQ)\.", re.IGNORECASE)
 
 
 def rejected_target(target: Target) -> Target:
@@ -40,7 +41,7 @@ def gate_steps(
     """
     first, checks = [], []
     for number, assertion in enumerate(assertions, start=1):
-        text = reading_instead(assertion.query.text, target, staged) if staged else assertion.query.text
+        text = _reading_instead(assertion.query.text, target, staged) if staged else assertion.query.text
         query, staging, _ = nestable(split(text)[0], f"sqlx_failing_{number}")
         first += [step for _, step in staging]
         name = quote_string(assertion.canonical_target.name)
@@ -72,6 +73,22 @@ def gate_steps(
         for number, check in zip(numbers, checks, strict=True)
     )
     return (*first, *counts, *(f"DECLARE sqlx_rejected_{number} ARRAY<STRING>" for number in numbers), verdict)
+
+
+def _reading_instead(sql: str, target: Target, staged: str) -> str:
+    """Return the query with the staged rows in the table's place, under the alias that the table had."""
+    uses = (name for name in find_names(sql) if name.path in (str(target), f"{target.dataset}.{target.name}"))
+    aliased = f"{staged} AS {quote_name(target.name)}"
+    return edited(
+        sql, ((use.start, use.end, aliased if use.role is Role.TABLE and not use.has_alias else staged) for use in uses)
+    )
+
+
+def named_in(assertion: Assertion, default_project: str) -> set[Target]:
+    """Return the tables and routines that an assertion names, with a ref() or without."""
+    names = (name for name in find_names(assertion.query.text) if name.role is not Role.VALUE)
+    paths = (name.path.rsplit(".", 2) for name in names if not _BUILT_IN.match(name.path))
+    return {Target(*[default_project, *parts][-3:]) for parts in paths if len(parts) > 1}
 
 
 def assertion_in(statement: str, assertions: Sequence[Assertion]) -> Assertion | None:
@@ -125,6 +142,8 @@ def _changed_outside(before: list[Statement], after: list[Statement], target: Ta
         return "its pre-operations manage a transaction of their own"
     for statement in (*before, *after):
         changes = [command for command in statement.commands if _may_change(command, target)]
+        if any(command.starts("CALL") or command.starts("EXECUTE") for command in changes):
+            return f"no transaction holds a call or dynamic SQL that may change it: {_start_of(statement)}"
         if changes and statement in before:
             return f"a pre-operation changes it where no transaction can take that back: {_start_of(statement)}"
         if not all(command.starts("DELETE") for command in changes):
@@ -133,12 +152,25 @@ def _changed_outside(before: list[Statement], after: list[Statement], target: Ta
 
 
 def _may_change(command: Command, target: Target) -> bool:
-    if command.starts("EXECUTE") or command.starts("CALL"):
-        text = " ".join(token.text for token in command.tokens)
-        return mentions(text, target, in_strings=True)
+    if command.starts("CALL"):
+        return not _BUILT_IN.match("".join(token.text for token in command.tokens[1:3]))
+    if command.starts("EXECUTE"):
+        return _may_run_change(command, target)
     only_creates = command.starts("CREATE") and "EXISTS" in command.head and not command.has("SELECT")
     changes = command.effect in (Effect.ROWS, Effect.OTHER) and command.is_on(target)
     return changes and not (only_creates or is_metadata(command))
+
+
+def _may_run_change(execute: Command, target: Target) -> bool:
+    """Return False only for dynamic SQL that is a query, or a whole literal that leaves the table alone."""
+    first, *rest = execute.tokens[4:] if execute.starts("EXECUTE", "IMMEDIATE", "FORMAT") else execute.tokens[2:]
+    if first.kind != "string":
+        return True
+    commands = [command for statement in split(string_content(first)) for command in statement.commands]
+    is_whole = first is execute.tokens[2] and (not rest or rest[0].word in ("USING", "INTO"))
+    if not is_whole:
+        return not commands or any(command.effect is not Effect.NONE for command in commands)
+    return any(_may_change(command, target) for command in commands)
 
 
 def _needless_deletes(parts: Parts, target: Target) -> list[Statement]:

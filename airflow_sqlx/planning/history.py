@@ -56,7 +56,7 @@ def repeat_for(record: TableRecord | None, load: Load) -> Repeat | None:
         return Repeat(overlap=Overlap.POSSIBLE, newest=not load.backfill)
     in_line = date.moment > record.latest and not (load.backfill or date.set_by_hand)
     if record.covered_until is not None and (date.moment <= record.covered_until or not record.settled):
-        return Repeat(overlap=Overlap.POSSIBLE, newest=in_line, after_known_build=record.built_at > 0)
+        return Repeat(overlap=Overlap.POSSIBLE, newest=in_line, after_known_build=record.has_known_build)
     return None if in_line else Repeat(overlap=Overlap.UNLIKELY)
 
 
@@ -121,5 +121,5 @@ def dates_at_risk(record: TableRecord | None, backfill: Backfill | None) -> Date
     ran = tuple(period for period in backfill.left_out if record and common(record.dates, (period,)))
     # The record starts anew with each build, and the build may have kept dates that ran before it.
     ran += backfill.passed_over
-    periods = {*ran, *(backfill.left_out if record is None or not record.built_at else ())}
+    periods = {*ran, *(backfill.left_out if record is None or not record.has_known_build else ())}
     return DatesAtRisk(joined(periods, len(periods)), have_run=bool(ran)) if periods else None

@@ -9,7 +9,7 @@ from airflow_sqlx.graph.model import Assertion, Incremental, Table, Target
 from airflow_sqlx.planning import building, governance, table_layout
 from airflow_sqlx.planning.columns import Fields, fit, left_out
 from airflow_sqlx.planning.comparison import REBUILT_ROWS, stop_if_dates_are_lost, write_missing_rows
-from airflow_sqlx.planning.gate import gate_steps
+from airflow_sqlx.planning.gate import gate_steps, named_in
 from airflow_sqlx.planning.history import DatesAtRisk, Repeat
 from airflow_sqlx.planning.load import Load
 from airflow_sqlx.planning.modes import variant
@@ -169,8 +169,9 @@ class TablePlanner:
     def _reads_open(self, assertion: Assertion) -> bool:
         """Return whether all else that an assertion reads is open to those who can read the table's dataset."""
         own = self._table.target
-        for other in {replace(each, project=each.project or own.project) for each in assertion.dependencies} - {own}:
-            state = self._lookups.table(other) if replace(other, name=own.name) == own else None
+        for other in named_in(assertion, own.project) - {own}:
+            is_beside = replace(other, name=own.name) == own and not other.name.endswith("*")
+            state = self._lookups.table(other) if is_beside else None
             if state is None or state.kind != "TABLE" or self._has_controls(other, state):
                 return False
         return True

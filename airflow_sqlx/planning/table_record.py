@@ -20,6 +20,8 @@ BUILT_FOR = "sqlx_built_for"
 _MOST_RANGES = 4
 _LAST_MINUTE = 0xFFFFFFF
 _NONE = "none"
+# Starts the `build_key` of a table that a restore has given rows which no build of ours has made, or is still writing.
+NO_BUILD = "x"
 
 
 class PendingWrite(Struct, frozen=True):
@@ -54,6 +56,11 @@ class TableRecord(Struct, frozen=True, kw_only=True):
     @property
     def latest(self) -> int:
         return self.dates[-1][1] if self.dates else -1
+
+    @property
+    def has_known_build(self) -> bool:
+        """Whether its rows go back to a build of ours."""
+        return self.built_at > 0 and not self.build_key.startswith(NO_BUILD)
 
     def with_date(self, moment: int, key: str) -> "TableRecord":
         """Return the record once a write for this date has committed."""

@@ -96,7 +96,8 @@ class Runner:
     def _once(self, action_id: str) -> Report:
         action, step = self.run.compiled.actions[action_id], self.steps[action_id]
         if action_id in self.run.compiled.sources:
-            waited = timedelta(seconds=time.monotonic() - self.waiting_since.setdefault(action_id, time.monotonic()))
+            now = time.monotonic()
+            waited = timedelta(seconds=now - self.waiting_since.setdefault(action_id, now))
             return check_source(self.warehouse, self.run, action_id, waited, dry_run=bool(self.dry_runs))
         if self.dry_runs:
             return self.dry_runs.check(action_id)

@@ -1,77 +1,86 @@
 """Decides which table's rows each assertion under `gate` holds back."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping
 
 from msgspec.structs import replace
 
 from airflow_sqlx.compiler.diagnostics import CompileError
 from airflow_sqlx.graph.model import Action, Assertion, Diagnostic, Table
 from airflow_sqlx.graph.outline import AssertionPolicy, Outline, checked_by, reachable
-from airflow_sqlx.planning.gate import why_no_gate, why_not_a_check
+from airflow_sqlx.planning.gate import named_in, why_no_gate, why_not_a_check
 
 
-class Gates(NamedTuple):
-    """A project's gates, and its outline with each gated table after whatever else its assertions read."""
+class Gates:
+    """A project's gates. Each assertion belongs to the table that it reads last.
 
-    outline: Outline
-    # The ids of each table's assertions.
-    by_table: dict[str, list[str]]
-    # One for each assertion that can only block.
-    warnings: list[Diagnostic]
+    Of tables in no order, its first is made the last, so `outline` has each gated table after what else its assertions
+    read. `warnings` names each table that an assertion checks and cannot hold back.
+    """
 
+    def __init__(
+        self, outline: Outline, actions: Mapping[str, Action], policies: Mapping[str, AssertionPolicy]
+    ) -> None:
+        self.outline = dict(outline)
+        self.by_table: dict[str, list[str]] = defaultdict(list)
+        self.warnings: list[Diagnostic] = []
+        self._actions = actions
+        self._tables = {each.target: key for key, each in actions.items() if isinstance(each, Table)}
+        for key, policy in policies.items():
+            if policy == "gate" and isinstance(assertion := actions[key], Assertion) and not assertion.disabled:
+                name = assertion.canonical_target.name
+                self.warnings += [
+                    Diagnostic(file=assertion.file, message=f"{name} cannot be a gate{why}")
+                    for why in self._assign(key, assertion)
+                ]
 
-def find_gates(outline: Outline, actions: Mapping[str, Action], policies: Mapping[str, AssertionPolicy]) -> Gates:
-    """Give each assertion under `gate` to the table that it reads last. Of tables in no order, its first is made so."""
-    gates = Gates(dict(outline), defaultdict(list), [])
-    for key in (key for key, policy in policies.items() if policy == "gate" and not actions[key].disabled):
-        assertion, reasons = actions[key], []
-        assert isinstance(assertion, Assertion)
-        inputs = [other for other in outline[key].dependencies if outline[other].kind != "assertion"]
-        comes_first = reachable(inputs, lambda other: gates.outline[other].dependencies) if inputs[1:] else ()
-        for last in (
-            other for other in checked_by(outline[key], outline) if other in inputs and other not in comes_first
-        ):
-            if (table := actions[last]).disabled:
-                continue
-            if not isinstance(table, Table):
-                reasons.append(f"{table.canonical_target.name} is an operation, whose statements run as written")
-            elif reason := why_not_a_check(assertion, table):
-                reasons.append(reason)
-            else:
-                _add(gates, last, key, inputs)
-                break
-        else:
-            name = assertion.canonical_target.name
-            message = f"{name} cannot be a gate, because {{}}. It blocks the readers, as with `assertions: block`."
-            gates.warnings.extend(
-                Diagnostic(file=assertion.file, message=message.replace("{}", why)) for why in reasons[:1]
-            )
-    return gates
+    def refuse_impossible(self, gates: Mapping[str, list[str]], may_use_transaction: Callable[[Action], bool]) -> None:
+        """Raise CompileError for each of these tables, with its assertions, that a closed gate would leave changed."""
+        errors = []
+        for key, assertions in gates.items():
+            table = self._actions[key]
+            assert isinstance(table, Table)
+            reason = why_no_gate(table)
+            if table.incremental and not reason and not may_use_transaction(table):
+                reason = "that needs a transaction, and `transactions` is off or another action reads its CHANGES"
+            if reason:
+                named = [key, *(each for each in assertions if self.outline[each].dependencies != (key,))]
+                rule = f"{{actions: [{', '.join(named)}], assertions: block}}"
+                message = f"cannot have a gate: {reason}. Change that, or add `{rule}` to `task_args`."
+                errors.append(Diagnostic(file=table.file, message=f"{table.canonical_target.name} {message}"))
+        if errors:
+            raise CompileError(errors)
 
-
-def refuse_impossible(tables: list[Action], may_use_transaction: Callable[[Action], bool]) -> None:
-    """Raise CompileError for each of these gated tables that a closed gate could not leave as it was."""
-    errors = []
-    for table in tables:
-        assert isinstance(table, Table)
-        reason = why_no_gate(table)
-        if table.incremental and not reason and not may_use_transaction(table):
-            reason = "that needs a transaction, and `transactions` is off or another action reads its CHANGES"
-        if reason:
+    def _assign(self, key: str, assertion: Assertion) -> Iterator[str]:
+        """Make the assertion the gate of one table, and yield the end of a warning for each that it should hold too."""
+        outline, owner = self.outline, ""
+        inputs = [
+            each
+            for each in outline[key].dependencies
+            if outline[each].kind != "assertion" and not outline[each].disabled
+        ]
+        comes_first = reachable(inputs, lambda other: outline[other].dependencies) if inputs[1:] else ()
+        for last in (each for each in checked_by(outline[key], outline) if each in inputs and each not in comes_first):
+            table = self._actions[last]
             name = table.canonical_target.name
-            rule = f"{{actions: [{name}], assertions: block}}"
-            message = f"{name} cannot have a gate: {reason}. Change that, or add `{rule}` to `task_args`."
-            errors.append(Diagnostic(file=table.file, message=message))
-    if errors:
-        raise CompileError(errors)
+            if not isinstance(table, Table):
+                reason = f"{name} is an operation, whose statements run as written"
+            elif not (reason := why_not_a_check(assertion, table)) and owner:
+                reason = f"it is that of {owner}, for which {name} must be published first"
+            if reason:
+                yield f", because {reason}. It blocks the readers of {name}, as with `assertions: block`."
+            else:
+                owner = name
+                self._add(last, key, inputs)
+        if not assertion.parent:
+            named = map(self._tables.get, sorted(named_in(assertion, assertion.target.project)))
+            for other in (each for each in named if each and each not in outline[key].dependencies):
+                yield f" of {outline[other].canonical_target.name}, or block its readers: it reads it without ref()."
 
-
-def _add(gates: Gates, table_id: str, assertion_id: str, inputs: list[str]) -> None:
-    gates.by_table[table_id].append(assertion_id)
-    node = gates.outline[table_id]
-    if more := tuple(other for other in inputs if other != table_id and other not in node.dependencies):
-        gates.outline[table_id] = replace(
+    def _add(self, table_id: str, assertion_id: str, inputs: list[str]) -> None:
+        self.by_table[table_id].append(assertion_id)
+        node = self.outline[table_id]
+        more = tuple(other for other in inputs if other != table_id and other not in node.dependencies)
+        self.outline[table_id] = replace(
             node, dependencies=node.dependencies + more, gate_inputs=node.gate_inputs + more
         )

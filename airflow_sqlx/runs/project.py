@@ -144,10 +144,8 @@ class CompiledProject:
         if self._entry.options.keep_before_rebuild < timedelta(0):
             raise self._entry.error("keep_before_rebuild", "it must be 0 or more.")
         if self._gates:
-            from airflow_sqlx.runs.gates import refuse_impossible
-
-            tables = [key for key in self.outline if self.gate(key)]
-            refuse_impossible([self.actions[key] for key in tables], self.may_use_transaction)
+            gates = {key: gate for key in self.outline if (gate := self.gate(key))}
+            self._gates.refuse_impossible(gates, self.may_use_transaction)
 
     def find(self, key: str, scope: Scope) -> Collection[str]:
         """Return the ids of the actions that the option `key` names, including those left to another DAG."""
@@ -164,9 +162,9 @@ class CompiledProject:
         if "gate" not in self.policies.values():
             return None
         # It reads SQL, which parsing a DAG without gates need not load the code for.
-        from airflow_sqlx.runs.gates import find_gates
+        from airflow_sqlx.runs.gates import Gates
 
-        return find_gates(self._blocked, self.actions, self.policies)
+        return Gates(self._blocked, self.actions, self.policies)
 
     @cached_property
     def _selected(self) -> dict[str, Selected] | None:

@@ -82,6 +82,6 @@ def _judged_at(facts: RunFacts) -> datetime:
 
 def _age(newest: datetime | None, moment: datetime, *, missing: bool) -> str:
     if newest is None:
-        return "it does not exist" if missing else "it has no rows"
+        return "it does not exist" if missing else "it has no rows up to today"
     age = f", {in_words(moment - newest)} before {moment:%Y-%m-%d %H:%M}" if newest < moment else ""
     return f"its newest data is of {newest:%Y-%m-%d %H:%M} UTC{age}"

@@ -430,7 +430,8 @@ class ActionRun:
         """Return whether one more job is worth sending in this try, after any pause that it needs."""
         may_be_ours = self._transactions and plan.mode is Mode.INCREMENTAL and "BEGIN TRANSACTION;" in plan.sql
         if may_be_ours and job_errors.is_refused_in_transaction(errors[0]):
-            log.warning("Sending the statements again without a transaction: %s", errors[0].message)
+            how = "with the query ahead of the transaction" if self._load.gate else "without a transaction"
+            log.warning("Sending the statements again %s: %s", how, errors[0].message)
             self._transactions = False
             return True
         if not (failed := self._ledger.failures_in_a_row() % _JOBS_PER_TRY):

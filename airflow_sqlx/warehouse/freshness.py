@@ -44,13 +44,22 @@ def newest_data(
 def _newest_table(target: Target, tables: Tables) -> TableState:
     if target.name.endswith("*"):
         listed = tables.beside(target).items()
-        shards = [(each.creation_time, shard) for shard, each in listed if shard.name.startswith(target.name[:-1])]
+        shards = [
+            (_suffix(shard), each.creation_time, shard)
+            for shard, each in listed
+            if shard.name.startswith(target.name[:-1])
+        ]
         if not shards:
             raise SourceMissing
-        target = max(shards)[1]
+        target = max(shards)[-1]
     if (state := tables.get(target)) is None:
         raise SourceMissing
     return state
+
+
+def _suffix(shard: Target) -> str:
+    """Return the digits that end a shard's name. Loading an old date again must not make the source fresh."""
+    return shard.name[len(shard.name.rstrip("0123456789")) :]
 
 
 def _last_change(state: TableState) -> datetime | None:

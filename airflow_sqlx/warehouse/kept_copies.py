@@ -14,7 +14,7 @@ from airflow_sqlx.planning.governance import controls_of
 from airflow_sqlx.planning.keeping import KEPT_FOR
 from airflow_sqlx.planning.plan import Cause, Plan, PlanError
 from airflow_sqlx.planning.script import assemble
-from airflow_sqlx.planning.table_record import TableRecord, digest, read_record
+from airflow_sqlx.planning.table_record import NO_BUILD, TableRecord, digest, read_record
 from airflow_sqlx.planning.table_state import TableState
 from airflow_sqlx.warehouse.errors import ActionFailed
 from airflow_sqlx.warehouse.job_errors import is_retryable
@@ -30,6 +30,7 @@ class Restoration(Struct, frozen=True, kw_only=True):
 
     target: Target
     state: TableState | None
+    record: TableRecord | None
     copy: Target
     kept: TableState
     # The newest first, each with the time at which it was made, in milliseconds since the epoch.
@@ -65,12 +66,12 @@ class KeptCopies:
         """Return the newest copy from before the rebuild that has this key."""
         return next((copy for copy, (_, kept_for) in self._listed().items() if kept_for == key), None)
 
-    def restoration(self, chosen: Target | None) -> Restoration:
+    def restoration(self, chosen: Target | None, record: TableRecord | None) -> Restoration:
         """Return what a restore would do: by default, from the copy that was made before the last rebuild."""
         state, listed = self._tables.get(self._target), self._listed()
-        record = read_record(state.labels) if state else None
+        last_key = record.build_key.removeprefix(NO_BUILD) if record else None
         # A rebuild that failed has left a copy too, which may be newer.
-        of_last_build = (copy for copy, (_, kept_for) in listed.items() if record and kept_for == record.build_key)
+        of_last_build = (copy for copy, (_, kept_for) in listed.items() if kept_for == last_key)
         copy = chosen or next(of_last_build, None) or next(iter(listed), None)
         if copy is None or (kept := self._tables.get(copy)) is None:
             others = f" There is {', '.join(map(str, listed))}." if listed else ""
@@ -78,7 +79,7 @@ class KeptCopies:
         if state and state.kind is None:
             raise PlanError(f"BigQuery has a table of type {state.type} by that name. Drop it first.")
         others_made = {other: made for other, (made, _) in listed.items() if other != copy}
-        return Restoration(target=self._target, state=state, copy=copy, kept=kept, others=others_made)
+        return Restoration(target=self._target, state=state, record=record, copy=copy, kept=kept, others=others_made)
 
     def restore(
         self, restoration: Restoration, table: TargetTable, history: TableHistory, ledger: JobLedger, seconds: int
@@ -91,8 +92,7 @@ class KeptCopies:
         in_place = keeping.stays_in_place(state, kept, controls, self._controls(copy, kept) if controls else set())
         if state and state.kind == "TABLE":
             undo = self.keep(state, record, ledger.build_key, seconds)
-            # As for any write, so that the next writer finds the job if this command dies.
-            table.set_labels(history.labels_before_write())
+            table.set_labels(_under_way(history.labels_before_write()))
         labels = {name: value for name, value in kept.labels.items() if name != KEPT_FOR}
         labels |= _restored(kept, ledger.build_key).labels()
         if state and in_place:
@@ -144,4 +144,13 @@ def _restored(kept: TableState, key: str) -> TableRecord:
     """Return the record of a restored table: the copy's dates, as of a build that has undone every later write."""
     now = time.time()
     record = read_record(kept.labels) or TableRecord(covered_until=int(now), settled=False)
-    return replace(record, built_at=record.built_at and int(now * 1000), build_key=key, builder="", pending=None)
+    key = key if record.has_known_build else NO_BUILD + key
+    return replace(record, built_at=int(now * 1000), build_key=key, builder="", pending=None)
+
+
+def _under_way(before_write: dict[str, str]) -> dict[str, str]:
+    """Return the record to stand if the command dies: it names the job, and no earlier write counts as done."""
+    record = read_record(before_write)
+    assert record is not None
+    key = NO_BUILD + record.build_key.removeprefix(NO_BUILD)
+    return replace(record, built_at=int(time.time() * 1000), build_key=key, builder="").labels()

@@ -147,20 +147,26 @@ class Warehouse:
         with self._explaining(source, load):
             return newest_data(self.in_project(source.target), column, since, self._tables, self._jobs)
 
-    def restoration(self, table: Table, copy: Target | None, load: Load) -> Restoration:
+    def restoration(self, table: Table, copy: Target | None, identity: RunIdentity, load: Load) -> Restoration:
         """Return what a restore would do, from this copy or from that of the last rebuild. Nothing is written."""
         with self._explaining(table, load):
-            return KeptCopies(self.in_project(table.target), self._tables, self._jobs, Request).restoration(copy)
+            copies, _, history, _ = self._for_restoring(table, identity, load)
+            return copies.restoration(copy, history.record())
 
     def restore(self, table: Table, restoration: Restoration, identity: RunIdentity, load: Load) -> Target | None:
         """Put a copy's rows back, and return the copy that undoes this. The caller holds the table's lock."""
-        table = replace(table, target=restoration.target)
         with self._explaining(table, load):
-            current = self._target_table(table)
-            ledger = JobLedger(self._jobs, table, identity, load, current.location)
-            history = TableHistory(table, current, self._tables, ledger, load)
-            copies = KeptCopies(table.target, self._tables, self._jobs, ledger.request)
+            copies, current, history, ledger = self._for_restoring(table, identity, load)
             return copies.restore(restoration, current, history, ledger, load.keep_seconds)
+
+    def _for_restoring(
+        self, table: Table, identity: RunIdentity, load: Load
+    ) -> tuple[KeptCopies, TargetTable, TableHistory, JobLedger]:
+        table = replace(table, target=self.in_project(table.target))
+        current = self._target_table(table)
+        ledger = JobLedger(self._jobs, table, identity, load, current.location)
+        copies = KeptCopies(table.target, self._tables, self._jobs, ledger.request)
+        return copies, current, TableHistory(table, current, self._tables, ledger, load), ledger
 
     def check_up(self, graph: Graph, threads: int) -> list[Finding]:
         """Check that the account can run the project. Nothing is written."""

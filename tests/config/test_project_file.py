@@ -60,7 +60,7 @@ def test_an_empty_file_changes_nothing(tmp_path, text):
         ("dag_id: a\nschedual: x", 2, "Unknown key 'schedual'. Did you mean 'schedule'"),
         ("task_args:\n  - tags: [a]\n    retires: 1", 3, "Did you mean 'retries'"),
         ("default_args:\n  retries: many", 2, "retries: Expected `int | null`"),
-        ("assertions: blocks", 1, "It can be fail, block, warn, skip"),
+        ("assertions: blocks", 1, "It can be fail, block, gate, warn, skip"),
         ("vars:\n  day: {{ ds }}", 2, "Put a template in quotes"),
         ("select:\n  tags: daily", 2, "Write a list"),
         ("dag_id: a\n\ndag_id: b", 3, "given twice"),

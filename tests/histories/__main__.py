@@ -35,6 +35,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.histories", description=__doc__)
     parser.add_argument("--seed", type=int, default=0, help="the first history's seed; each next one is 1 higher")
     parser.add_argument("--count", type=int, default=1, help="how many to play; a single one is always printed")
+    parser.add_argument("--one-task", action="store_true", help="play them under `granularity: project`")
     parser.add_argument("--shrink", action="store_true", help="drop the events that a violation does not need")
     arguments = parser.parse_args()
     os.environ |= {"NO_GCE_CHECK": "true", "AIRFLOW__SQLX__CACHE_DIR": os.environ["AIRFLOW_HOME"] + "/compiled"}
@@ -44,7 +45,7 @@ def main():
     for start in range(0, len(seeds), _HISTORIES_PER_WAREHOUSE):
         with local_warehouse() as url:
             for seed in seeds[start : start + _HISTORIES_PER_WAREHOUSE]:
-                history = draw(seed)
+                history = draw(seed, one_task=arguments.one_task)
                 outcome = play(history, url)
                 for heading in headings(outcome):
                     tally[heading].append(seed)

@@ -126,7 +126,7 @@ class History(NamedTuple):
         return f"History(\n    {self.idiom!r},\n    [\n{events}    ],\n    sizes={self.sizes}, order={self.order},\n)"
 
 
-def draw(seed):
+def draw(seed, *, one_task=False):
     """Return the history of a seed. Consecutive seeds go through the idioms in turn."""
     random = Random(seed)
     idiom = vary(list(IDIOMS)[seed % len(IDIOMS)], random)
@@ -139,7 +139,7 @@ def draw(seed):
         idiom, events = replace(idiom, gated=True), _with_bad_row(events, random)
     if random.random() < 0.5:
         events = _with_restore(events, random)
-    return History(idiom, events, sizes, seed)
+    return History(replace(idiom, one_task=one_task), events, sizes, seed)
 
 
 def _with_bad_row(events, random):

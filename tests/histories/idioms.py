@@ -42,6 +42,8 @@ class Idiom:
     lag_in_sql: bool = False
     # Whether a gate keeps out rows whose amount is negative.
     gated: bool = False
+    # `granularity: project`
+    one_task: bool = False
 
     def __repr__(self):
         given = (f"{key}={value!r}" for key, value in vars(self).items() if value != getattr(Idiom, key))
@@ -87,6 +89,8 @@ class Idiom:
         options = {"schedule": "@hourly" if self.hourly else "@daily", "default_args": {"retries": 1}}
         if (self.write, self.build) != ("watermark", "all"):
             options["vars"] = {"date": "{{ ts }}" if self.hourly else date}
+        if self.one_task:
+            options["granularity"] = "project"
         if self.gated:
             options["assertions"] = "gate"
         if self.replace_by:

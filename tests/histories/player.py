@@ -11,8 +11,10 @@ from datetime import timedelta
 from itertools import count
 from pathlib import Path
 from random import Random
+from unittest import mock
 
 from airflow_sqlx import SqlxDag
+from airflow_sqlx.runs.execution import Result, Runner
 from tests.histories.events import (
     START,
     Backfill,
@@ -193,7 +195,9 @@ class _Player:
         chosen = [
             key
             for key, ti in run.tasks.items()
-            if event.task in (None, _name(ti)) or (event.task == "failed" and (ti.state in FAILED or not failed))
+            if event.task in (None, _name(ti))
+            or (_name(ti) == "run" and event.task in self._idiom.tables)
+            or (event.task == "failed" and (ti.state in FAILED or not failed))
         ]
         self._airflow.clear(run, chosen, downstream=event.downstream)
         return [run]
@@ -236,6 +240,9 @@ class _Player:
         self._dataset.begin_try(faults[0] if faults and faults[0].task == name else None)
         self._warnings.clear()
         self._clock.tick()
+        if name == "run":
+            self._run_project_task(ti)
+            return
         self._airflow.execute(ti)
         if self._dataset.struck:
             faults.pop()
@@ -244,7 +251,7 @@ class _Player:
         if ti.state == "up_for_reschedule":
             return
         if name in self._idiom.tables and name in run.conf.get("actions", [name]):
-            reason = self._judge(ti)
+            reason = self._judge(ti, name, ti.state == "success", ti.error, ti.xcoms.get("report", {}))
         elif reason := ti.error:
             self.outcome.story.append(f"    {self._title(ti)}: {ti.state}: {ti.error}")
             if not self._dataset.struck:
@@ -257,6 +264,36 @@ class _Player:
         if ti.state == "failed":
             self.outcome.reds.add(reason)
 
+    def _run_project_task(self, ti):
+        """Run the task of `granularity: project`, and judge each table as soon as its action has ended."""
+        run, perform, reasons, judged = ti.run, Runner.perform, [], set()
+
+        def perform_and_judge(runner, action_id):
+            name, faults = action_id.rpartition(".")[2], self._faults.get(run)
+            self._dataset.begin_try(faults[0] if faults and faults[0].task == name else None)
+            result = Result(action_id, "failed", INJECTED)
+            try:
+                result = perform(runner, action_id)
+                return result
+            finally:
+                if self._dataset.struck:
+                    faults.pop()
+                if name in self._idiom.tables:
+                    judged.add(name)
+                    report = result.report.as_dict() if result.report else {}
+                    reasons.append(self._judge(ti, name, result.passed, result.message, report))
+
+        with mock.patch.object(Runner, "perform", perform_and_judge):
+            self._airflow.execute(ti)
+        if ti.state == "success" and judged != set(run.conf.get("actions", self._idiom.tables)):
+            raise Violation(f"Only {judged} ran.")
+        if ti.error and not any(reasons):
+            raise Violation(f"The task is red: {ti.error}")
+        if ti.state in FINISHED:
+            self._confs.setdefault(run, []).append(run.conf)
+        if ti.state == "failed":
+            self.outcome.reds.update(filter(None, reasons))
+
     def _note_plan(self, run):
         active = (other for other in self._airflow.runs if other.run_type == "backfill" and other.state not in FINISHED)
         self._warned.discard(run)
@@ -266,25 +303,32 @@ class _Player:
         if run.clear_number and any(other.conf != run.conf for other in active):
             self._like_left_over.add(run)
 
-    def _judge(self, ti):
-        run, name = ti.run, _name(ti)
+    def _judge(self, ti, name, green, error, report):
+        run = ti.run
         rows = self._dataset.read(name)
         dates = sorted(row.date for row in rows.elements()) if rows else []
-        said = ti.error or ti.xcoms.get("report", {}).get("reason", "")
-        self.outcome.story.append(f"    {self._title(ti)}: {ti.state}, dates {dates}: {said[:200]}")
+        said = error or report.get("reason", "")
+        self.outcome.story.append(
+            f"    {self._title(ti)}: {name} is {'green' if green else 'red'}, dates {dates}: {said[:200]}"
+        )
         writers = (other for other in self._airflow.runs if "t" in other.conf.get("actions", ["t"]))
         on_schedule = (other for other in self._airflow.runs if other.logical_date == self._start_of(other))
         attempt = Try(
             date=self._date_of(run),
             var=(run.logical_date or run.run_after) if self._idiom.hourly else self._date_of(run),
-            green=ti.state == "success",
-            error=ti.error,
-            injected=INJECTED in ti.error and self._dataset.struck,
+            green=green,
+            error=error,
+            injected=INJECTED in error and self._dataset.struck,
             warned=run in self._warned,
             like_left_over=run in self._like_left_over,
             refresh=self._refreshes.get(run),
             repeats_backfill=self._repeats_backfill(run),
-            coming={self._date_of(other) for other in writers if self._task(other, "t").state not in FINISHED},
+            coming={
+                self._date_of(other)
+                for other in writers
+                if other is not run and self._task(other, "t").state not in FINISHED
+            }
+            | ({self._date_of(run)} if ti.state == "up_for_retry" else set()),
             in_airflow=set(map(self._date_of, on_schedule)),
         )
         if name == "staging":
@@ -293,7 +337,7 @@ class _Player:
         before = self._oracle.snapshot()
         reason = self._oracle.judge(attempt, rows)
         if attempt.green:
-            if command := ti.xcoms["report"]["restore"]:
+            if command := report["restore"]:
                 # A rebuild that leaves the same rows as a write does not show.
                 self._undos.setdefault(command, self._oracle.before_rebuild or before)
             self._oracle.before_rebuild = None
@@ -315,7 +359,7 @@ class _Player:
         return self._idiom.moment(self._date_of(run) + self._idiom.lag)
 
     def _task(self, run, name):
-        return run.tasks[f"{self._dataset.name}.{name}"]
+        return run.tasks["run" if self._idiom.one_task else f"{self._dataset.name}.{name}"]
 
     def _title(self, ti):
         run = ti.run

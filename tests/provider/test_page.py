@@ -246,3 +246,19 @@ import airflow_sqlx.provider.compat.plugin
 print([name for name in set(sys.modules) - before if any(x in name for x in ("fastapi", "graphviz", "provider.ui"))])
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.endswith("[]\n")
+
+
+def test_the_report_has_a_row_for_each_action_of_a_single_task(page, dataset):
+    page.store(
+        PROJECT
+        | {"b.sqlx": 'config { type: "table" } select nope from ${ref("a")}', "airflow.yaml": "granularity: project"}
+    )
+    run_id = page.folder.run({"exclude": ["*rowConditions"]}).run_id
+    rows = {row["label"]: row for row in page.read("GET report", run_id=run_id)["rows"] if row["in_run"]}
+    assert {label: row["state"] for label, row in rows.items()} == {
+        "a": "success",
+        "b": "failed",
+        "c": "upstream_failed",
+    }
+    assert (rows["a"]["report"]["rows_written"], rows["a"]["log_task_id"]) == (1, "run")
+    assert "nope" in page.read("GET details", run_id=run_id, task_id=f"{dataset}.b")["sql"]

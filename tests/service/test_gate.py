@@ -1,6 +1,7 @@
 """`assertions: gate`, judged by the rows that a reader finds."""
 
 import json
+import re
 
 import pytest
 
@@ -173,14 +174,22 @@ def test_a_query_that_no_transaction_can_hold_runs_ahead_of_it(shop, proxy):
             "pre_operations { ${when(incremental(), `DELETE FROM ${self()} WHERE TRUE; CALL {ds}.p()`)} }\n" + SOURCE,
             "a pre-operation changes",
         ),
+        ("pre_operations { CALL {ds}.purge() }\n" + SOURCE, "may change it"),
+        (SOURCE + "\npost_operations { CALL {ds}.adjust() }", "may change it"),
+        (
+            'pre_operations { DECLARE q DEFAULT "DELETE ${self()} WHERE TRUE"; EXECUTE IMMEDIATE q }\n' + SOURCE,
+            "may change it",
+        ),
     ],
 )
 def test_a_gate_that_cannot_hold_is_refused_when_the_project_is_loaded(shop, body, cause):
-    shop.write(GATE, t=table(body=body))
+    both = 'config { type: "assertion" } SELECT id FROM ${ref("t")} JOIN ${ref("other")} USING (id)'
+    shop.write(GATE, t=table(body=body), other='config { type: "table" } SELECT 0 AS id', both=both)
     assert shop.call("compile") == 1
     assert "definitions/t.sqlx: t cannot have a gate" in shop.output
     assert cause in shop.output
-    shop.write({"airflow.yaml": "assertions: gate\ntask_args: [{actions: [t], assertions: block}]"})
+    rule = re.search(r"add `(.*)` to", shop.output)[1]
+    shop.write({"airflow.yaml": f"assertions: gate\ntask_args: [{rule}]"})
     assert shop.call("compile") == 0
 
 
@@ -216,3 +225,39 @@ def test_a_mistake_in_a_gates_assertion_is_shown_in_its_own_file(shop):
     shop.write(GATE, t=table(), check='config { type: "assertion" }\n\nSELECT amuont FROM ${ref("t")}')
     deliver(shop, (1, 10))
     assert "definitions/check.sqlx:3" in shop.fail()
+
+
+def test_rows_of_another_dataset_are_not_put_beside_the_table(shop):
+    shop.execute("CREATE SCHEMA {ds}_hr; CREATE TABLE {ds}_hr.people AS SELECT 1 AS id, 'secret' AS ssn")
+    shop.write(
+        GATE, t=table(), check='config { type: "assertion" } SELECT * FROM ${ref("t")} JOIN {ds}_hr.people USING (id)'
+    )
+    deliver(shop, (1, 10))
+    assert "secret" not in shop.fail()
+    assert rejected(shop) == []
+
+
+def test_a_disabled_table_does_not_open_a_gate(shop):
+    check = 'config { type: "assertion" } SELECT id FROM ${ref("t")} WHERE id NOT IN (SELECT id FROM ${ref("reader")})'
+    shop.write(GATE, t=table(), reader=READER.replace('"table"', '"table", disabled: true'), check=check)
+    shop.execute("CREATE TABLE {ds}.reader AS SELECT 1 AS id")
+    deliver(shop, (1, 10))
+    shop.run()
+    deliver(shop, (2, 20))
+    shop.fail()
+    assert shop.ids() == [1]
+
+
+@pytest.mark.parametrize(
+    ("query", "said"),
+    [
+        ('SELECT id FROM ${resolve("t")}', "gate of t, or block its readers"),
+        ('SELECT id FROM ${ref("z")} UNION ALL SELECT id FROM ${ref("t")}', "t must be published first"),
+    ],
+)
+def test_an_assertion_that_cannot_hold_a_table_back_is_named(shop, query, said):
+    shop.write(
+        GATE, t=table(), z='config { type: "table" } SELECT 1 AS id', check=f'config {{ type: "assertion" }} {query}'
+    )
+    assert shop.call("compile") == 0
+    assert said in shop.output

@@ -185,3 +185,27 @@ def test_a_protected_table_is_not_restored(filled):
     refresh(filled, 9)
     filled.write(t=table(more="protected: true"))
     assert (filled.call("restore", "--actions", "t", "--yes"), filled.ids()) == (2, [9])
+
+
+def test_a_protected_table_is_not_restored_under_another_name(shop):
+    shop.write(t=table(), daily_t=table())
+    load(shop, 1)
+    copy = re.search(r"--kept (\S+daily_t)", load(shop, 9, flags=["--full-refresh"]))[1]
+    shop.write(daily_t=table(more="protected: true"))
+    assert (shop.call("restore", "--actions", "t", "--kept", copy, "--yes"), shop.ids("daily_t")) == (2, [9])
+
+
+def test_a_backfill_that_goes_on_after_a_restore_in_place_loads_its_dates_again(shop):
+    query = "SELECT id, day FROM {ds}.src WHERE day = '${dataform.projectConfig.vars.day}'"
+    shop.write({"airflow.yaml": 'vars: {day: "{{ ds }}"}'}, t=table("", query))
+    shop.execute(
+        """CREATE TABLE {ds}.src AS SELECT 4 AS id, DATE '2026-01-04' AS day;
+        CREATE TABLE {ds}.t AS SELECT 1 AS id, DATE '2026-01-01' AS day;
+        CREATE ROW ACCESS POLICY p ON {ds}.t GRANT TO ("allUsers") FILTER USING (TRUE)"""
+    )
+    backfill = ["--from", "2026-01-04", "--to", "2026-01-05", "--full-refresh", "--run-id", shop.dataset]
+    shop.run(*backfill)
+    restore(shop)
+    shop.execute("INSERT {ds}.src VALUES (5, '2026-01-05')")
+    shop.run(*backfill)
+    assert shop.ids() == [1, 4, 5]

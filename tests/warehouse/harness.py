@@ -106,7 +106,7 @@ class Project:
             warehouse, cancels = self.warehouse(), self._dies == "cancelling"
             try:
                 return warehouse.restore(
-                    self.action(), warehouse.restoration(self.action(), copy, load), new_run(), load
+                    self.action(), warehouse.restoration(self.action(), copy, new_run(), load), new_run(), load
                 )
             except (Killed, ActionFailed) as error:
                 if cancels:

@@ -21,7 +21,7 @@ from airflow_sqlx.graph.selection import Scope
 from airflow_sqlx.planning.dates import DAY, show_ranges
 from airflow_sqlx.planning.keeping import original_of
 from airflow_sqlx.planning.load import Load
-from airflow_sqlx.planning.table_record import read_record
+from airflow_sqlx.planning.table_record import TableRecord, read_record
 from airflow_sqlx.planning.table_state import TableState
 from airflow_sqlx.runs.run_plan import PlannedRun
 from airflow_sqlx.runs.sources import in_words
@@ -49,12 +49,14 @@ def execute(args: Namespace) -> int:
     now = datetime.now(UTC)
     run_id = new_run_id(now)
     planned = plan_for(open_project(args, to_write=not args.kept), args, args.date or now, run_id)
-    tables = _tables(planned, args)
+    tables, identity = _tables(planned, args), RunIdentity(dag_id=DAG_ID, run_id=run_id)
     seconds = int((planned.project.options.keep_before_rebuild or _LEAST_KEPT).total_seconds())
     loads = {key: replace(planned.load(key, refresh=False), keep_seconds=seconds) for key in tables}
     with connect(args, planned.project, planned.compiled.graph) as warehouse:
         say(f"Using {warehouse.name}.")
-        restorations = {key: warehouse.restoration(table, args.kept, loads[key]) for key, table in tables.items()}
+        restorations = {
+            key: warehouse.restoration(table, args.kept, identity, loads[key]) for key, table in tables.items()
+        }
         for restoration in restorations.values():
             say(_describe(restoration, timedelta(seconds=seconds)))
         if not (args.yes or (sys.stdin.isatty() and confirmed("Restore?"))):
@@ -64,7 +66,6 @@ def execute(args: Namespace) -> int:
         try:
             with locks.kept_alive():
                 for key, restoration in restorations.items():
-                    identity = RunIdentity(dag_id=DAG_ID, run_id=run_id, task_id=key)
                     _restore(warehouse, tables[key], restoration, identity, loads[key])
         except KeyboardInterrupt:
             warehouse.cancel()
@@ -104,20 +105,32 @@ def _tables(planned: PlannedRun, args: Namespace) -> dict[str, Table]:
         tables[key] = table
     if original := args.kept and original_of(args.kept):
         (key, table), *others = tables.items()
-        if others or original.name.removesuffix(table.canonical_target.name)[-1:] not in ("", "_"):
+        if others or _writers_of(original, planned) != [key]:
             raise UsageError(f"--kept names a copy of {original}. Give that table's action alone with --actions.")
         return {key: replace(table, target=original)}
     return tables
 
 
+def _writers_of(target: Target, planned: PlannedRun) -> list[str]:
+    """Return the actions that a table may belong to, under any prefix of its name and any suffix of its dataset."""
+    actions = planned.compiled.actions
+    likeness = {
+        key: (action.target == target, len(own.name), len(own.dataset) * target.dataset.startswith(own.dataset))
+        for key, action in actions.items()
+        if f"_{target.name}".endswith(f"_{(own := action.canonical_target).name}")
+    }
+    return [key for key, each in likeness.items() if each == max(likeness.values())]
+
+
 def _describe(restoration: "Restoration", kept_for: timedelta) -> str:
     state, kept = restoration.state, restoration.kept
+    contents = _contents(kept, read_record(kept.labels))
     lines = [
         str(restoration.target),
-        f"  Will be put back: {_contents(kept)}, as of {_time(kept.creation_time)}, from {restoration.copy.name}",
+        f"  Will be put back: {contents}, as of {_time(kept.creation_time)}, from {restoration.copy.name}",
     ]
     if state and state.kind == "TABLE":
-        lines.append(f"  Will be lost: all that was written since. It has {_contents(state)}")
+        lines.append(f"  Will be lost: all that was written since. It has {_contents(state, restoration.record)}")
         lines.append(f"  Those are kept for {in_words(kept_for)}, so that this can be undone")
     elif state:
         lines.append(f"  Will be lost: the {(state.kind or '').lower()} of that name")
@@ -128,10 +141,7 @@ def _describe(restoration: "Restoration", kept_for: timedelta) -> str:
     return "\n".join(lines)
 
 
-def _contents(state: TableState) -> str:
-    record = read_record(state.labels)
-    if record and record.pending:
-        record = record.with_date(record.pending.moment, record.pending.date_key)
+def _contents(state: TableState, record: TableRecord | None) -> str:
     dates = ", ".join(dict.fromkeys(show_ranges(record.dates, DAY).split(", "))) if record and record.dates else ""
     return counted(state.num_rows or 0, "row") + (f", from runs for {dates}" if dates else "")
 
