@@ -246,3 +246,18 @@ import airflow_sqlx.provider.compat.plugin
 print([name for name in set(sys.modules) - before if any(x in name for x in ("fastapi", "graphviz", "provider.ui"))])
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.endswith("[]\n")
+
+
+def test_the_report_of_a_dry_run_keeps_an_unchecked_action_apart(page):
+    page.folder.project(
+        {"known.sqlx": 'config { type: "table" } select 1 as n', "dynamic.sqlx": "execute immediate 'select 1'"}
+    )
+    report = page.read("GET report", run_id=page.folder.run({"dry_run": True}).run_id)
+    found = {
+        row["label"]: (row["state"], row["report"]["mode"], row["report"].get("bytes_estimated"))
+        for row in report["rows"]
+    }
+    assert (report["state"], found) == (
+        "success",
+        {"known": ("success", "create", 0), "dynamic": ("skipped", "unchecked", None)},
+    )
