@@ -262,3 +262,18 @@ def test_the_report_has_a_row_for_each_action_of_a_single_task(page, dataset):
     }
     assert (rows["a"]["report"]["rows_written"], rows["a"]["log_task_id"]) == (1, "run")
     assert "nope" in page.read("GET details", run_id=run_id, task_id=f"{dataset}.b")["sql"]
+
+
+def test_the_report_of_a_dry_run_keeps_an_unchecked_action_apart(page):
+    page.folder.project(
+        {"known.sqlx": 'config { type: "table" } select 1 as n', "dynamic.sqlx": "execute immediate 'select 1'"}
+    )
+    report = page.read("GET report", run_id=page.folder.run({"dry_run": True}).run_id)
+    found = {
+        row["label"]: (row["state"], row["report"]["mode"], row["report"].get("bytes_estimated"))
+        for row in report["rows"]
+    }
+    assert (report["state"], found) == (
+        "success",
+        {"known": ("success", "create", 0), "dynamic": ("skipped", "unchecked", None)},
+    )
