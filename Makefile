@@ -30,6 +30,7 @@ demo-ui: $(BIN)/airflow-sqlx
 	@$(BIN)/python demo/ui.py
 
 bench: $(BIN)/airflow-sqlx
+	@$(TOOLS)/uv pip install --quiet --python $(BIN)/python asyncpg psycopg2-binary
 	$(BIN)/python -m benchmarks $(ARGS)
 
 schema: $(BIN)/airflow-sqlx

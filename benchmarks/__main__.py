@@ -13,10 +13,13 @@ from pathlib import Path
 from benchmarks.bench import Bench, Sizes
 from benchmarks.peers import COSMOS, DATAFORM_CLI, DATAFORM_CORE
 from benchmarks.processes import CommandFailed, Stopwatch
-from benchmarks.rows import compiling, editing, orchestrating, reloading, scaling, traffic
+from benchmarks.rows import compiling, editing, orchestrating, reloading, running, scaling, traffic
 from benchmarks.table import HEADER
 
 ROWS = {
+    "one-task": running.as_one_task,
+    "each-task": running.task_for_each,
+    "scheduler": running.scheduler,
     "compile": compiling.generated,
     "public": compiling.public,
     "edit": editing.editing,
@@ -31,7 +34,7 @@ ROWS = {
 
 def main() -> None:
     args = _arguments()
-    sizes = Sizes(args.tiny_files, args.traffic_files, args.files, args.large_files)
+    sizes = Sizes(args.tiny_files, args.traffic_files, args.files, args.large_files, tuple(args.run_files))
     print(_conditions(args), HEADER, sep="\n\n", flush=True)
     with tempfile.TemporaryDirectory(prefix="airflow-sqlx-bench-") as scratch, ExitStack() as servers:
         bench = Bench(args.seed, sizes, args.public, Stopwatch(args.cpu), Path(scratch), servers)
@@ -51,6 +54,7 @@ def _arguments() -> Namespace:
     add("--files", type=int, default=Sizes.usual, help="the usual project; `scale` also takes ten times as many")
     add("--tiny-files", type=int, default=Sizes.tiny, help="the small project of `task` and `start`")
     add("--large-files", type=int, default=Sizes.large, help="the large project of `task`")
+    add("--run-files", type=int, nargs="+", default=Sizes.runs, help="the projects that run under a scheduler")
     add("--traffic-files", type=int, default=Sizes.traffic, help="the project that `traffic` runs")
     add("--public", type=Path, metavar="FOLDER", help="a Dataform project in each subfolder, with its npm packages")
     add("--cpu", action="store_true", help="time every row in CPU seconds, for a machine that is busy")

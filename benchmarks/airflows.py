@@ -11,7 +11,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
+from airflow_sqlx.compiler.api import compile_project
+from airflow_sqlx.graph.outline import actions_by_id, outline_of
 from benchmarks.bench import NO_CACHE, Bench
 from benchmarks.models import Shape, draw_models
 from benchmarks.peers import cosmos_python
@@ -33,6 +36,53 @@ dag = DbtDag(
     render_config=RenderConfig(load_method=LoadMode.{load_mode}),
 )
 """
+_RUNNING_COSMOS = """\
+# airflow dag
+from pathlib import Path
+
+from airflow.sdk import DAG
+from cosmos import DbtBuildLocalOperator, DbtDag, ExecutionConfig, ExecutionMode, InvocationMode
+from cosmos import LoadMode, ProfileConfig, ProjectConfig, RenderConfig
+
+project, mode = Path(__file__).with_name("bench"), {mode!r}
+profile = ProfileConfig("bench", "bigquery", profiles_yml_filepath=project / "profiles.yml")
+if mode == "BUILD":
+    with DAG("cosmos") as dag:
+        DbtBuildLocalOperator(
+            task_id="build",
+            project_dir=str(project),
+            profile_config=profile,
+            install_deps=False,
+            invocation_mode=InvocationMode.DBT_RUNNER,
+        )
+else:
+    dag = DbtDag(
+        dag_id="cosmos",
+        project_config=ProjectConfig(project, manifest_path=project / "target/manifest.json", install_dbt_deps=False),
+        profile_config=profile,
+        render_config=RenderConfig(load_method=LoadMode.DBT_MANIFEST),
+        execution_config=ExecutionConfig(execution_mode=ExecutionMode[mode], invocation_mode=InvocationMode.DBT_RUNNER),
+    )
+"""
+# Like ours, a worker builds only its own task.
+_EMPTY_GRAPH = """\
+import json
+from pathlib import Path
+
+from airflow.sdk import DAG, BaseOperator, get_parsing_context
+
+class Nothing(BaseOperator):
+    def execute(self, context):
+        pass
+
+only = get_parsing_context().task_id
+graph = {only: []} if only else json.loads(Path(__file__).with_name("graph.json").read_text())
+with DAG("empty_graph"):
+    tasks = {key: Nothing(task_id=key, weight_rule="absolute") for key in graph}
+    for key, others in graph.items():
+        tasks[key].set_upstream([tasks[other] for other in others])
+"""
+CosmosMode = Literal["LOCAL", "WATCHER", "BUILD"]
 _CONNECTION = {"conn_type": "google_cloud_platform", "extra": {"is_anonymous": True, "project": GOOGLE_PROJECT}}
 
 
@@ -102,6 +152,33 @@ def ours(bench: Bench, files: int, shape: Shape = "layered", *, cache: bool = Tr
     return Airflow(
         bench, Path(sys.executable), project.name, project.with_name("dag.py"), files, {} if cache else NO_CACHE
     )
+
+
+def ours_as_one_task(bench: Bench, files: int) -> Airflow:
+    """The same project under `granularity: project`."""
+    folder = bench.scratch / "dags" / f"one_task_{files}"
+    shutil.copytree(bench.project(files), folder / "one_task", dirs_exist_ok=True)
+    write_files(folder, {"dag.py": _LOADER, "one_task/airflow.yaml": "granularity: project"})
+    return Airflow(bench, Path(sys.executable), "one_task", folder / "dag.py", 1, {})
+
+
+def empty_graph(bench: Bench, files: int) -> Airflow:
+    """The project's graph, with tasks that start a worker and do nothing."""
+    outline = outline_of(actions_by_id(compile_project(bench.project(files))))
+    graph = json.dumps({key: node.dependencies for key, node in outline.items()})
+    folder = write_files(bench.scratch / "dags" / f"empty_{files}", {"dag.py": _EMPTY_GRAPH, "graph.json": graph})
+    return Airflow(bench, Path(sys.executable), "empty_graph", folder / "dag.py", files, {})
+
+
+def running_cosmos(bench: Bench, files: int, mode: CosmosMode) -> Airflow:
+    """Cosmos with dbt's BigQuery adapter, which calls the same warehouse as we do."""
+    folder = bench.scratch / "dags" / f"cosmos_{files}_{mode}"
+    shutil.rmtree(folder, ignore_errors=True)
+    project = write_dbt_project(folder / "bench", draw_models(files, bench.seed, "layered"))
+    dbt = cosmos_python().with_name("dbt")
+    run([dbt, "parse", "--project-dir", project, "--profiles-dir", project, "--target", "bigquery"])
+    write_files(folder, {"dag.py": _RUNNING_COSMOS.format(mode=mode)})
+    return Airflow(bench, cosmos_python(), "cosmos", folder / "dag.py", files, {})
 
 
 def cosmos(bench: Bench, files: int, *, cache: bool = True) -> Airflow:

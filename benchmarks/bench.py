@@ -23,6 +23,7 @@ class Sizes:
     traffic: int = 40
     usual: int = 1000
     large: int = 5000
+    runs: tuple[int, ...] = (100, 1000)
 
     @property
     def huge(self) -> int:

@@ -15,6 +15,7 @@ from uv import find_uv_bin
 from benchmarks.processes import PROBES, Command, run
 
 DATAFORM_CLI, DATAFORM_CORE, COSMOS = "3.0.69", "3.0.62", "1.15.1"
+_DBT = ("dbt-core<1.12", "dbt-duckdb", "dbt-bigquery")
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "airflow-sqlx-benchmarks")
 
 
@@ -57,13 +58,13 @@ def copy_for_dataform(project: Path, copy: Path) -> Path:
 def cosmos_python() -> Path:
     """This Python with these packages, but with Cosmos and dbt in our place. Only what dbt needs older is changed."""
     pins = sorted({f"{found.name}=={found.version}" for found in distributions() if found.name != "airflow-sqlx"})
-    home = _CACHE / f"cosmos-{COSMOS}-{hashlib.sha256(repr([sys.version, pins]).encode()).hexdigest()[:8]}"
+    home = _CACHE / f"cosmos-{COSMOS}-{hashlib.sha256(repr([sys.version, pins, _DBT]).encode()).hexdigest()[:8]}"
     python, finished = home / "bin/python", home / "installed"
     if not finished.exists():
         install: Command = [find_uv_bin(), "pip", "install", "--python", python]
         airflow = [pin for pin in pins if pin.startswith("apache-airflow")]
         run([find_uv_bin(), "venv", "--clear", "--python", sys.executable, home])
         run([*install, "--no-deps", *pins])
-        run([*install, *airflow, f"astronomer-cosmos=={COSMOS}", "dbt-core<1.12", "dbt-duckdb"])
+        run([*install, *airflow, f"astronomer-cosmos=={COSMOS}", *_DBT])
         finished.touch()
     return python

@@ -31,16 +31,36 @@ FROM UNNEST(GENERATE_ARRAY(1, 50)) AS id
 
 _DBT = {
     "dbt_project.yml": "name: bench\nprofile: bench\nflags:\n  send_anonymous_usage_stats: false\n",
-    "profiles.yml": "bench:\n  target: local\n  outputs:\n    local: {type: duckdb, path: ':memory:', threads: 1}\n",
+    # With a token of its own, the adapter asks Google for none.
+    "profiles.yml": f"""\
+bench:
+  target: local
+  outputs:
+    local: {{type: duckdb, path: ':memory:', threads: 1}}
+    bigquery:
+      type: bigquery
+      method: oauth-secrets
+      token: none
+      api_endpoint: "{{{{ env_var('BIGQUERY_EMULATOR_HOST', 'http://127.0.0.1:9') }}}}"
+      project: {GOOGLE_PROJECT}
+      dataset: bench
+      location: US
+      threads: 16
+""",
     "macros/bucket.sql": """\
 {% macro bucket(column, edges) -%}
 CASE {% for edge in edges %}WHEN {{ column }} < {{ edge }} THEN {{ loop.index0 }} {% endfor %}ELSE 4 END
 {%- endmacro %}
 """,
-    # The only model that dbt runs, and so the only one in DuckDB's dialect.
+    # The only model that runs on DuckDB too.
     "models/area_0/model_0.sql": """\
 {{ config(materialized="table", tags=["source"]) }}
+{% if target.type == "duckdb" %}
 SELECT id, DATE '2026-01-01' + (id % 28)::INT AS day, id * 7 AS amount, 0 AS band FROM range(1, 51) AS ids(id)
+{% else %}
+SELECT id, DATE_ADD(DATE '2026-01-01', INTERVAL MOD(id, 28) DAY) AS day, id * 7 AS amount, 0 AS band
+FROM UNNEST(GENERATE_ARRAY(1, 50)) AS id
+{% endif %}
 """,
 }
 
@@ -87,6 +107,7 @@ def _sqlx(model: Model) -> str:
 
 def _dbt_sql(model: Model) -> str:
     key = ', unique_key="id"' if model.kind == "incremental" else ""
+    key += ', partition_by={"field": "day"}, cluster_by=["id"]' if model.kind != "view" else ""
     edges = [step * model.offsets[0] for step in range(1, 5)]
     lines = [
         f'{{{{ config(materialized="{model.kind}", tags=["{model.tag}"]{key}) }}}}',
