@@ -20,6 +20,8 @@ TRUNCATING = (exp.DateTrunc, exp.DatetimeTrunc, exp.TimestampTrunc)
 # The emulator's macros that use TRY.
 SAFE_MACROS = ("bq.main.safe_", "bq.main._net_safe_")
 JSON_READERS = (exp.JSONExtract, exp.JSONExtractScalar, exp.JSONExtractArray, exp.JSONValueArray)
+# Elements of a format that DuckDB knows by another name.
+PARSED_AS = {"%E4Y": "%Y", "%Ez": "%z", "%R": "%H:%M", "%h": "%b", "%k": "%H", "%l": "%I", "%P": "%p"}
 CASTABLE = {
     Type.BIGINT: r"\s*[+-]?(\d+|0[xX][0-9a-fA-F]+)\s*",
     Type.BOOLEAN: "(?i)true|false",
@@ -74,19 +76,23 @@ def date_function(node: Any) -> Any:
         return dates.to_local(cast(node.this, "TIMESTAMPTZ"), node.expression)
     if isinstance(node, exp.CurrentDate) and node.this:
         return cast(dates.to_local(exp.CurrentTimestamp(), node.this), "DATE")
-    if isinstance(node, exp.StrToTime | exp.StrToDate | exp.ParseDatetime) and "%E4Y" in node.text("format"):
-        node.set("format", exp.convert(node.text("format").replace("%E4Y", "%Y")))
+    if isinstance(node, exp.StrToTime | exp.StrToDate | exp.ParseDatetime | exp.ParseTime):
+        template = node.args["format"]
+        if template.is_string:
+            template.set("this", re.sub(r"%(E4Y|Ez|.)", lambda found: PARSED_AS.get(found[0], found[0]), template.this))
     if isinstance(node, exp.Extract) and (size := {"MILLISECOND": 1000, "MICROSECOND": 10**6}.get(node.name.upper())):
         return exp.Paren(this=exp.Mod(this=call(node.name, node.expression), expression=exp.Literal.number(size)))
     if isinstance(node, exp.StrToTime | exp.ParseDatetime) and re.search(r"%E[\d*]S", node.text("format")):
         # The fraction is optional, and DuckDB tries each of a list of formats.
-        template = node.text("format").replace("%Ez", "%z")
+        template = node.text("format")
         formats = [exp.convert(re.sub(r"%E[\d*]S", seconds, template)) for seconds in ("%S.%f", "%S.%n", "%S")]
         parsed = call("strptime", node.this, exp.Array(expressions=formats))
         if isinstance(node, exp.ParseDatetime):
             return cast(parsed, "TIMESTAMP")
         return (
-            parsed if "%z" in template.lower() else dates.from_local(cast(parsed, "TIMESTAMP"), node.args.get("zone"))
+            cast(parsed, "TIMESTAMPTZ")
+            if "%z" in template.lower()
+            else dates.from_local(cast(parsed, "TIMESTAMP"), node.args.get("zone"))
         )
     return original_date_function(node)
 
