@@ -89,7 +89,7 @@ def refresh_is_due(
     if backfill.novelty is Novelty.CONTINUED and handled:
         return False
     # Once the task has been cleared, the backfill's other runs have had their turn, and load nothing again.
-    cleared = tried_at is not None and tried_at > backfill.started
+    cleared = backfill.run_was_cleared or (tried_at is not None and tried_at > backfill.started)
     to_load = ((load.date.moment, load.date.moment + load.date.period - 1),) if cleared else backfill.periods
     reloads_all = record and holds(to_load, record.dates) and not common(backfill.gone_by, record.dates)
     if backfill.novelty is Novelty.NEW or reloads_all:

@@ -49,6 +49,8 @@ class Backfill(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # The periods whose runs Airflow may have passed over: those in its gaps, and unbroken rows of runs at its ends.
     passed_over: Ranges = ()
     drop_other_dates: bool = False
+    # Whether the run has ended and been cleared since it was planned, so that the other runs have gone on without it.
+    run_was_cleared: bool = False
 
 
 class Load(Struct, frozen=True, kw_only=True):

@@ -82,6 +82,8 @@ class RunFacts(Struct, frozen=True, kw_only=True, omit_defaults=True):
     assets: tuple[Target, ...] = ()
     # Whether a task ahead of the project may load each date's data where the project reads it.
     follows_other_work: bool = False
+    # How often the run had been cleared when it was planned.
+    clear_number: int = 0
 
 
 class RunPlan(Struct, frozen=True, kw_only=True):

@@ -80,7 +80,8 @@ def test_a_plan_that_was_cleared_by_itself_does_not_hold_up_the_next_backfill(pl
     assert play(Idiom(), Backfill(1, 2), Clear(1, "plan"), again) == ([1, 2], set())
 
 
-def test_clearing_the_first_run_of_a_reprocessing_does_not_drop_the_dates_whose_runs_have_ended(play):
-    again = Backfill(1, 3, reprocess="completed", fault=Fault("failed"))
+@pytest.mark.parametrize("fault", [Fault("failed"), Fault("killed", tries=3)], ids=repr)
+def test_clearing_the_first_run_of_a_reprocessing_does_not_drop_the_dates_whose_runs_have_ended(play, fault):
+    again = Backfill(1, 3, reprocess="completed", fault=fault)
     history = Backfill(1, 3, REFRESH), again, Clear(0, "failed", downstream=True)
     assert play(Idiom(), *history) == ([1, 2, 3], {INJECTED, LOOK_ALIKE})

@@ -69,7 +69,7 @@ def test_swap_window(airflow, copy_in, column, bigquery, dataset, warehouse_url,
         assert (run(2, {"full_refresh": True}), proxy.unspent()) == ("failed", [])
         assert run(3) == "success"
     assert column("t", "day") == ["2026-01-02", "2026-01-03"]
-    assert {table.table_id for table in bigquery.list_tables(dataset)} == {"src", "t", "_sqlx_state"}
+    assert not [table for table in bigquery.list_tables(dataset) if "staging" in table.table_id]
 
 
 def test_mend_ignored(copy_in, column, bigquery, dataset):

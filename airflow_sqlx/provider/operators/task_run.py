@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from airflow_sqlx.config.variables import check_run_vars, date_context, is_template, render_vars
 from airflow_sqlx.planning.load import Backfill
@@ -145,8 +146,9 @@ class TaskRun:
             given=tuple(given),
             backfill=(self.format_1_backfill or Backfill()) if self.run_type == "backfill" else None,
             request=self.request(prefix),
+            clear_number=self.dag_run.clear_number or 0,
             assets=tuple({target for event in self.airflow.triggering_events() if (target := target_of(event.uri))}),
-            dates=msgspec.to_builtins(msgspec.structs.replace(dates, vars={n: given[n] for n in names if n in given})),
+            dates=msgspec.to_builtins(replace(dates, vars={n: given[n] for n in names if n in given})),
         )
         return DatedFacts(facts, [each.logical_date for each, _, _ in others])
 
@@ -154,6 +156,8 @@ class TaskRun:
         """Return the project compiled with the vars and the clock in `facts`."""
         secrets = self._render(facts.secret_templates, msgspec.convert(facts.dates, RunDates))
         compiled = project.for_run(facts.variables | secrets, facts.clock)
+        if facts.backfill and (self.dag_run.clear_number or 0) > facts.clear_number:
+            facts = replace(facts, backfill=replace(facts.backfill, run_was_cleared=True))
         return PlannedRun(project, compiled, facts, self.ti.run_id)
 
     @cached_property
