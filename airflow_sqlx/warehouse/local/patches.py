@@ -129,6 +129,9 @@ def run_job(original: Function, job: Any, session: Any, running: Any) -> Any:
     running_script = RunningScript(job, running)
     current_script.set(running_script)
     statistics = original(job, session, running)
+    if statistics.query and statistics.query.statementType == "CREATE_TABLE_AS_SELECT":
+        # Clients such as dbt's count the new table's rows by this.
+        job.configuration.query.destinationTable = statistics.query.ddlTargetTable
     if running_script.met_row_policies:
         statistics = statistics.replace(rowLevelSecurityStatistics={"rowLevelSecurityApplied": True})
     return statistics.replace(numChildJobs=str(running_script.children)) if running_script.children else statistics
