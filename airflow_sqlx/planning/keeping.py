@@ -20,6 +20,8 @@ from airflow_sqlx.sql.quoting import quote_labels, quote_name, quote_string
 
 # The label with the key of the run, backfill or restore before which the copy was made.
 KEPT_FOR = "sqlx_kept_for"
+# The year 3000, in milliseconds since the epoch.
+_FAR_AHEAD = 32_503_680_000_000
 _NAME = re.compile(r"_sqlx_kept_[0-9a-f]{10}_(.+)", re.DOTALL)
 
 
@@ -74,7 +76,8 @@ def refill_from(copy: Target, kept: TableState, target: Target, state: TableStat
 
 def put_back(copy: Target, kept: TableState, target: Target, state: TableState | None, labels: dict[str, str]) -> Write:
     """Return the statements that replace the table by the copy, with its columns and its layout."""
-    expiry = f"TIMESTAMP_MILLIS({state.expiration_time})" if state and state.expiration_time else "NULL"
+    # A NULL option may be ignored, and the table would then expire with the copy. The caller takes this one off.
+    expiry = f"TIMESTAMP_MILLIS({(state and state.expiration_time) or _FAR_AHEAD})"
     description = quote_string(kept.description)
     options = f"expiration_timestamp = {expiry}, description = {description}, labels = {quote_labels(labels)}"
     # Not a clone: a chain of them ends at the third.

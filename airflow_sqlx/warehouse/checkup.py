@@ -92,7 +92,7 @@ class Checkup:
         elif error.status == 403:
             fix = f"Check that it exists, and grant roles/bigquery.dataViewer on {_dataset_of(target)}."
         else:
-            fix = f"Create or mend it, or correct its declaration in {source.file}."
+            fix = f"Create or fix it, or correct its declaration in {source.file}."
         unused = "" if is_read else " No action reads it."
         return Finding("problem" if is_read else "note", str(target), error.message + unused, fix)
 

@@ -113,7 +113,7 @@ class KeptCopies:
         return undo
 
     def _settle(self, labels: dict[str, str], expiration_time: int | None) -> None:
-        """Make sure that the table has its record, and that it has not taken over the copy's expiry."""
+        """Make sure that the table has its record, and only the expiry that it had before."""
         state = self._tables.get(self._target)
         if state and (state.expiration_time != expiration_time or not labels.items() <= state.labels.items()):
             changes = {"labels": state.labels | labels, "expirationTime": expiration_time and str(expiration_time)}

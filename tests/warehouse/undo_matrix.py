@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 from google.api_core.exceptions import NotFound
+from google.cloud.bigquery import SchemaField
 
 from airflow_sqlx.graph.model import Target
 from airflow_sqlx.warehouse.errors import ActionFailed
@@ -40,11 +41,13 @@ FAULTS_BEFORE_THE_END = [name for name in FAULTS if name not in ("a later statem
 def polling(project):
     """Yield the set of all that a reader sees until the block ends. None stands for no table."""
     seen, ended = set(), threading.Event()
+    table, column = f"proj.{project.dataset}.t", [SchemaField("id", "INTEGER")]
 
     def read():
-        while not ended.wait(0.01):
+        while not ended.wait(0.02):
             try:
-                seen.add(tuple(project.ids()))
+                # Not by a query: the local warehouse slows down with each job that it has run.
+                seen.add(tuple(sorted(row["id"] for row in project.bigquery.list_rows(table, selected_fields=column))))
             except NotFound:
                 seen.add(None)
 
@@ -80,7 +83,7 @@ def check_gate(project, write_name, fault_name):
         project.run(run, refresh=write.refresh, retries=2)
     assert project.proxy.unspent() == [], "the fault did not strike"
     assert (project.ids(), project.ids("audit")) == (write.ids, [1])
-    assert seen <= {tuple(_BEFORE), tuple(write.ids)}
+    assert {tuple(_BEFORE)} <= seen <= {tuple(_BEFORE), tuple(write.ids)}
 
 
 def check_undo(project, case, fault_name):

@@ -39,14 +39,10 @@ def normalise(tree: Any) -> Any:
 
 def apply_ddl(tree: Any, project: str, dataset: str, evaluate: Any) -> None:
     """Record a statement's metadata. A clone or a copy also gets its source's layout and access controls."""
-    if not (clone := tree.args.get("clone")):
-        _apply_ddl(tree, project, dataset, evaluate)
-        return
-    options = {option.name.lower(): option for option in tree.find_all(exp.Property)}
-    for option in options.values():
-        if isinstance(option.args.get("value"), exp.Null):
-            option.pop()
     _apply_ddl(tree, project, dataset, evaluate)
+    if not (clone := tree.args.get("clone")):
+        return
+    options = {option.name.lower() for option in tree.find_all(exp.Property)}
     keys = (*_COPIED, *(key for option, key in _COPIED_UNLESS_SET.items() if option not in options))
     source, made = (names.reference(each, project, dataset) for each in (clone.this, tree.this))
     original, stored = tables.load(*source), tables.load(*made)
