@@ -150,7 +150,8 @@ def _intent(dag_id: str, run: RunRow, plan_tasks: list[TaskRow], dag: StoredDag 
 def _waits(dag_id: str, run: RunRow, tasks: list[TaskRow]) -> list[Wait]:
     if run.state not in ("queued", "running"):
         return []
-    waiting = {task.task_id for task in tasks if task.state in _WAITING_STATES}
+    # `finish` only ever waits for the run's own tasks.
+    waiting = {t.task_id for t in tasks if t.state in _WAITING_STATES and t.operator != SqlxFinishOperator.__name__}
     if waits := [Wait(key, whom) for key, whom in read_waits(dag_id, run.run_id).items() if key in waiting]:
         return waits
     if run.state == "running":
@@ -182,7 +183,7 @@ def _actions_of(
 
 def _row(task: TaskRow, summaries: dict[str, Summary], intent: _Intent, files: dict[str, str]) -> Row:
     summary = summaries.get(task.task_id)
-    is_unchecked = task.state == "skipped" and summary is not None and summary.mode == "unchecked"
+    is_unchecked = task.state == "skipped" and summary is not None and summary.mode == Mode.UNCHECKED
     summary = summary if is_unchecked or task.state in _REPORTED_STATES else None
     rebuilt = summary is not None and summary.mode == Mode.REBUILD and is_incremental_label(task.custom_operator_name)
     return Row(

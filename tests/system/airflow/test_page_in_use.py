@@ -164,6 +164,14 @@ def test_back_and_reload_return_to_the_same_view_run_and_selection(airflow, wind
     expect(tab.frame.get_by_label("Dry run")).to_be_checked()
 
 
+def test_a_half_typed_date_does_not_count_as_now(window, wide):
+    tab = Tab(window, wide)
+    tab.frame.get_by_label("Date", exact=True).press_sequentially("01")
+    tab.field("Actions").focus()
+    expect(tab.role("alert")).to_contain_text("The date is not complete")
+    expect(tab.trigger).to_be_disabled()
+
+
 def test_a_mangled_address_opens_the_preview(window, wide):
     window.goto(f'/sqlx/?dag={wide}#view=constructor&actions={{"a":1}}&full_refresh="yes"&exclude=[&date=x&focus=none')
     expect(window.get_by_role("status", name="Summary")).to_contain_text(f"{TOTAL} of {TOTAL} actions")

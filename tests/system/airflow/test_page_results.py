@@ -1,17 +1,22 @@
 """What the run report says of gates, sources, kept rows and dry runs, checked against the warehouse."""
 
+import json
 import re
 import shlex
 import subprocess
 from pathlib import Path
 
+import pytest
 from playwright.sync_api import expect
 
+from tests.support.airflow_home import IS_AIRFLOW_2
+from tests.support.proxy import Proxy
 from tests.support.warehouse import rows
 from tests.system.airflow.test_page import Tab
 from tests.system.live_airflow import AIRFLOW
 
 pytest_plugins = ["tests.system.airflow.browser"]
+pytestmark = pytest.mark.skipif(IS_AIRFLOW_2, reason="these reports are the same on every version, and take a minute")
 
 GUARDED = {
     "airflow.yaml": """
@@ -49,7 +54,7 @@ def test_a_closed_gate_stale_and_late_sources_and_how_to_restore(airflow, admin,
     expect(row("stale")).to_contain_text(re.compile(r"Stale source.*2026-01-01 00:00 UTC, \d+ d"))
     expect(row("gated")).to_contain_text("Gate closed")
     rejected = row("gated").locator("code").text_content()
-    assert rows(bigquery, f"select failing_row from `{rejected}`") == [('{"n":-1}',)]
+    assert [json.loads(text)["n"] for (text,) in rows(bigquery, f"select failing_row from `{rejected}`")] == [-1]
 
     row("history").get_by_role("button", name="How to restore").click()
     program, *arguments = shlex.split(tab.dialog.get_by_label("Command").text_content())
@@ -58,3 +63,29 @@ def test_a_closed_gate_stale_and_late_sources_and_how_to_restore(airflow, admin,
     command = [Path(AIRFLOW).with_name(program), *arguments, "--yes"]
     subprocess.run(command, env=airflow.environment, capture_output=True, check=True)
     assert column("history") == ["1"]
+
+
+def test_a_dry_run_s_estimate_and_what_it_could_not_check(airflow, admin, bigquery, dataset, monkeypatch):
+    def estimating(self, method, url, body=None, headers=None, forward=Proxy.upstream):
+        """The local warehouse estimates nothing."""
+        status, reply = forward(self, method, url, body, headers)
+        configuration = (body or {}).get("configuration", {})
+        if status == 200 and configuration.get("dryRun") and f"{dataset}.source" in configuration["query"]["query"]:
+            reply["statistics"]["totalBytesProcessed"] = "2048"
+        return status, reply
+
+    monkeypatch.setattr(Proxy, "upstream", estimating)
+    bigquery.create_dataset(dataset)
+    rows(bigquery, f"create table {dataset}.source as select 1 as n")
+    files = {
+        "definitions/copy.sqlx": f'config {{ type: "table" }} select n from {dataset}.source',
+        "definitions/dynamic.sqlx": "execute immediate 'select 1'",
+    }
+    airflow.deploy(dataset, files, dataset)
+    run = airflow.run(dataset, {"dry_run": True})
+    tab = Tab.of_run(admin, run)
+    expect(tab.tile("Succeeded")).to_contain_text("1 of 2")
+    expect(tab.tile("Unchecked")).to_have_text("Unchecked1")
+    expect(tab.rows.first).to_contain_text(re.compile("dynamic.*Unchecked.*execute immediate"))
+    expect(tab.tile("Would scan")).to_contain_text("2.0 KiB")
+    expect(tab.rows.last).to_contain_text("2.0 KiB")

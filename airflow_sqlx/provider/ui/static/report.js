@@ -105,7 +105,7 @@ function totals({ state, rows, bytes_billed, dry_run }) {
     !dry_run && tile("Rows written", number(total("rows_written"))),
     total("rows_found") > 0 && tile("Rows already there", number(total("rows_found"))),
     dry_run
-      ? tile("Would scan", bytes(total("bytes_estimated")))
+      ? tile("Would scan", rows.some((row) => row.report?.bytes_estimated >= 0) ? bytes(total("bytes_estimated")) : "Unknown")
       : tile("Bytes billed", bytes(bytes_billed), { title: count(bytes_billed, "byte") }),
   );
 }
