@@ -53,8 +53,10 @@ def test_a_closed_gate_stale_and_late_sources_and_how_to_restore(airflow, admin,
     expect(row("late")).to_contain_text("Success")
     expect(row("stale")).to_contain_text(re.compile(r"Stale source.*2026-01-01 00:00 UTC, \d+ d"))
     expect(row("gated")).to_contain_text("Gate closed")
-    rejected = row("gated").locator("code").text_content()
-    assert [json.loads(text)["n"] for (text,) in rows(bigquery, f"select failing_row from `{rejected}`")] == [-1]
+    tab.role("button", name="gated", exact=True).click()
+    query = tab.dialog.get_by_label("Command").text_content()
+    assert [json.loads(text)["n"] for (text,) in rows(bigquery, f"select failing_row from ({query})")] == [-1]
+    tab.role("button", name="Close").click()
 
     row("history").get_by_role("button", name="How to restore").click()
     program, *arguments = shlex.split(tab.dialog.get_by_label("Command").text_content())

@@ -65,7 +65,7 @@ export const badge = (tone, label) => html("span", { class: "badge", "data-tone"
 export const notice = (tone, ...content) =>
   html("p", { class: "notice", "data-tone": tone, role: tone === "red" ? "alert" : "status" }, content);
 
-/** Returns a command to type in a terminal, with a button that copies it. */
+/** Returns a command or a query for the user to run, with a button that copies it. */
 export function commandBox(command) {
   const text = html("pre", { class: "command", "aria-label": "Command" }, command);
   const copy = ({ target }) => {

@@ -110,13 +110,12 @@ function totals({ state, rows, bytes_billed, dry_run }) {
   );
 }
 
-function explanation(row, { mode, reason, error, rejected, warnings = [] }, errorClass = "") {
+function explanation(row, { mode, reason, error, warnings = [] }, errorClass = "") {
   return [
     mode && html("strong", { "data-tone": row.lost_rows && "red" }, capitalised(mode)),
     html("p", { class: "muted prose" }, reason),
     ...warnings.map((warning) => html("p", { class: "prose", "data-tone": "amber" }, warning)),
     error && html("p", { class: `prose ${errorClass}`, "data-tone": "red" }, error),
-    rejected && html("p", {}, "The rows that closed the gate are in ", html("code", {}, rejected)),
   ];
 }
 
@@ -164,6 +163,7 @@ function detailsOf(row, details, columns) {
   return [
     facts,
     html("div", {}, explanation(row, details)),
+    details.rejected && html("div", {}, html("p", {}, "To see the rows that closed the gate:"), commandBox(`SELECT * FROM \`${details.rejected}\``)),
     details.restore && html("div", {}, html("p", {}, "To put back the rows from before this rebuild:"), commandBox(details.restore)),
     columns,
     details.job && html("p", { class: "muted" }, "Job ", html("code", {}, details.job.id)),
