@@ -26,6 +26,7 @@ WIDE = {
 }
 TOTAL = DEPENDENTS + 3
 ONE_TABLE = {"definitions/t.sqlx": "config { type: 'table' } select 1 as n"}
+only_once = pytest.mark.skipif(IS_AIRFLOW_2, reason="no part of it depends on Airflow's version")
 
 
 @pytest.fixture(scope="module")
@@ -54,6 +55,7 @@ def window(admin):
     assert not errors
 
 
+@only_once
 def test_the_report_follows_a_run_that_is_cleared(airflow, window, dataset):
     failing = {"definitions/t.sqlx": "config { type: 'table' } select error('not yet') as n"}
     project = airflow.deploy(dataset, failing, dataset)
@@ -90,6 +92,7 @@ def test_the_report_counts_and_lists_only_what_the_run_chose(airflow, window, wi
 @pytest.mark.parametrize(
     "fault", [lambda route: route.abort(), lambda route: route.fulfill(status=502)], ids=["lost", "502"]
 )
+@only_once
 def test_an_outage_keeps_the_figures_and_the_page_tries_again(airflow, window, wide, fault):
     run = airflow.trigger(wide, {"actions": ["reader_1"]})
     window.route("**/catalogue", fault, times=1)
@@ -129,6 +132,7 @@ def test_a_lost_confirmation_says_whether_the_run_started(airflow, window, wide)
 
 
 @pytest.mark.parametrize("switch", ["Dry run", "Include dependents"])
+@only_once
 def test_a_click_after_typing_a_name_is_not_lost(window, wide, switch):
     window.set_viewport_size({"width": 900, "height": 768})
     tab = Tab(window, wide)
@@ -164,6 +168,7 @@ def test_back_and_reload_return_to_the_same_view_run_and_selection(airflow, wind
     expect(tab.frame.get_by_label("Dry run")).to_be_checked()
 
 
+@only_once
 def test_a_half_typed_date_does_not_count_as_now(window, wide):
     tab = Tab(window, wide)
     tab.frame.get_by_label("Date", exact=True).press_sequentially("01")
@@ -172,12 +177,14 @@ def test_a_half_typed_date_does_not_count_as_now(window, wide):
     expect(tab.trigger).to_be_disabled()
 
 
+@only_once
 def test_a_mangled_address_opens_the_preview(window, wide):
     window.goto(f'/sqlx/?dag={wide}#view=constructor&actions={{"a":1}}&full_refresh="yes"&exclude=[&date=x&focus=none')
     expect(window.get_by_role("status", name="Summary")).to_contain_text(f"{TOTAL} of {TOTAL} actions")
     expect(window.get_by_label("Full refresh")).not_to_be_checked()
 
 
+@only_once
 def test_the_filter_finds_shown_names_files_and_errors(window, wide, failed_run):
     def assert_finds(text, *labels):
         tab.role("searchbox").fill(text)
@@ -193,6 +200,7 @@ def test_the_filter_finds_shown_names_files_and_errors(window, wide, failed_run)
     assert_finds("No parcels", "hub")
 
 
+@only_once
 def test_dependents_that_are_not_drawn_are_counted_and_reachable(window, wide):
     tab = Tab(window, wide)
     tab.pick("Actions", f"{wide}.hub")
@@ -209,6 +217,7 @@ def test_dependents_that_are_not_drawn_are_counted_and_reachable(window, wide):
     expect(tab.role("region", name="Dependencies").get_by_role("button")).to_have_text(["hub"])
 
 
+@only_once
 def test_a_click_on_an_action_shows_its_columns(window, wide, failed_run):
     described = {"n": "A <b>count</b>", "at": "Where", "at.city": "The buyer's city"}
     for tab, name in [(lambda: Tab(window, wide), f"{wide}.hub"), (lambda: Tab.of_run(window, failed_run), "hub")]:
@@ -263,6 +272,7 @@ def test_a_run_that_cannot_start_is_disabled_with_the_cause(airflow, window, dat
     expect(tab.trigger).to_be_enabled()
 
 
+@only_once
 def test_the_keyboard_keeps_its_place(airflow, window, wide):
     tab, press = Tab(window, wide), window.keyboard.press
     tab.field("Actions").focus()
