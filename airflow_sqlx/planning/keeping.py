@@ -77,7 +77,7 @@ def refill_from(copy: Target, kept: TableState, target: Target, state: TableStat
 def put_back(copy: Target, kept: TableState, target: Target, state: TableState | None, labels: dict[str, str]) -> Write:
     """Return the statements that replace the table by the copy, with its columns and its layout."""
     # A NULL option may be ignored, and the table would then expire with the copy. The caller takes this one off.
-    expiry = f"TIMESTAMP_MILLIS({(state and state.expiration_time) or _FAR_AHEAD})"
+    expiry = f"TIMESTAMP_MILLIS({own_expiry(state) or _FAR_AHEAD})"
     description = quote_string(kept.description)
     options = f"expiration_timestamp = {expiry}, description = {description}, labels = {quote_labels(labels)}"
     # Not a clone: a chain of them ends at the third.
@@ -93,6 +93,11 @@ def put_back(copy: Target, kept: TableState, target: Target, state: TableState |
             f"ALTER TABLE {staging} RENAME TO {quote_name(target.name)}",
         ),
     )
+
+
+def own_expiry(state: TableState | None) -> int | None:
+    """Return when the table expires, unless that is only what a restore that was cut short has left on it."""
+    return state.expiration_time if state and state.expiration_time != _FAR_AHEAD else None
 
 
 def _same_layout(one: TableState, other: TableState) -> bool:

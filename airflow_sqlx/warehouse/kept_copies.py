@@ -109,7 +109,7 @@ class KeptCopies:
         if state is None:
             # An earlier try may have stopped between the drop and the rename.
             self._tables.delete(staging_target(self._target))
-        self._settle(labels, state.expiration_time if state else None)
+        self._settle(labels, keeping.own_expiry(state))
         return undo
 
     def _settle(self, labels: dict[str, str], expiration_time: int | None) -> None:

@@ -102,7 +102,8 @@ def check_undo(project, case, fault_name):
         # The job of a killed try may run only now.
         project.proxy.release_all()
     assert project.proxy.unspent() == [], "the fault did not strike"
-    assert (project.ids(), project.table().time_partitioning.type_, project.table().expires) == (_BEFORE, "DAY", None)
+    restored = (project.ids(), project.table().time_partitioning.type_, project.table().expires)
+    assert restored == (_BEFORE, "DAY", None), restored
     kept = {tuple(project.ids(name)) for name in project.tables() if name.startswith("_sqlx_")}
     assert kept == {tuple(_BEFORE), (10,)}
     # BigQuery cannot change a table's partitioning without dropping it for a moment.
