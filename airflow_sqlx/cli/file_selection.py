@@ -1,7 +1,7 @@
 """Turns the files and folders that a command is given into the actions that they define."""
 
 import os
-from fnmatch import fnmatchcase
+import re
 from pathlib import Path
 
 from airflow_sqlx.cli.parsing import UsageError
@@ -9,6 +9,7 @@ from airflow_sqlx.errors import did_you_mean
 from airflow_sqlx.graph.model import Action, Graph
 
 _ENDINGS = (".sqlx", ".js", ".sql", ".yaml")
+_WILDCARDS = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
 def is_path(name: str, folder: Path) -> bool:
@@ -23,13 +24,17 @@ def actions_in(path: str, folder: Path, graph: Graph) -> list[Action]:
     files = {action.file for action in graph.actions} | {test.file for test in graph.tests}
     for place in _at(path, folder):
         inside = Path(os.path.relpath(place.parent.resolve() / place.name, folder.resolve())).as_posix()
-        pattern = inside.replace("[", "[[]")
-        if found := {
-            file for file in files if inside == "." or any(fnmatchcase(file, pattern + end) for end in ("", "/*"))
-        }:
+        if found := (files if inside == "." else set(filter(_regex(inside).fullmatch, files))):
             return [action for action in graph.actions if action.file in found]
     hint = " To select what a change to it affects, use --changed-since." if "includes" in Path(path).parts else ""
     raise UsageError(f"No action is defined in {path!r}.{hint or did_you_mean(path, files)}")
+
+
+def _regex(path: str) -> re.Pattern[str]:
+    """Return what matches the path and all below it. As in a shell, only `**` goes from one folder into another."""
+    return re.compile(
+        "".join(_WILDCARDS.get(part) or re.escape(part) for part in re.findall(r"\*\*/?|.", path)) + "(/.*)?"
+    )
 
 
 def _at(path: str, folder: Path) -> tuple[Path, Path]:

@@ -32,7 +32,7 @@ def print_rows(rows: "Rows", args: Namespace) -> None:
     """Print up to `--limit` rows. One more among them says that there are more."""
     shown = rows._replace(values=rows.values[: args.limit])
     if args.json:
-        say_json(msgspec.json.encode([dict(zip(rows.columns, row, strict=True)) for row in shown.values]))
+        say_json(msgspec.json.encode(shown.as_records()))
     elif rows.fields:
         say(shown.as_text())
     if len(rows.values) > args.limit:

@@ -11,7 +11,7 @@ from airflow_sqlx.cli.file_selection import actions_in, is_path
 from airflow_sqlx.cli.parsing import UsageError, names
 from airflow_sqlx.graph.model import Action, Declaration
 from airflow_sqlx.graph.outline import Outline, in_order, restrict
-from airflow_sqlx.graph.selection import Scope, Selected, Selection, SelectionError, select
+from airflow_sqlx.graph.selection import Scope, Selected, Selection, SelectionError, exact_name, select
 from airflow_sqlx.runs.project import CompiledProject, Project
 
 
@@ -94,17 +94,17 @@ def by_name(
         sources = {action.target for action in found if readers and isinstance(action, Declaration)}
         actions = (compiled.actions[key] for key in compiled.outline) if paths else ()
         in_files = (each for each in actions if each.target in targets or sources.intersection(each.dependencies))
-        return (*(name for name in given if name not in paths), *(str(each.target) for each in in_files))
+        return (*(name for name in given if name not in paths), *(exact_name(each.target) for each in in_files))
 
     actions = named(scope.actions, readers=scope.include_dependents)
     if args.changed_since is not None:
         from airflow_sqlx.cli.changes import changed_actions
 
         changed = changed_actions(args, project, moment)
-        actions += tuple(str(compiled.outline[key].target) for key in changed if key in compiled.outline)
+        actions += tuple(exact_name(compiled.outline[key].target) for key in changed if key in compiled.outline)
     if not (actions or scope.tags) and (scope.actions or args.changed_since is not None):
         # Naming nothing would select everything.
-        return Scope(exclude=tuple(str(node.target) for node in compiled.outline.values()))
+        return Scope(exclude=tuple(exact_name(node.target) for node in compiled.outline.values()))
     if isinstance(scope, Selection) and scope.full_refresh_tables:
         if not (tables := named(scope.full_refresh_tables)):
             raise UsageError("--full-refresh-tables: those files define no table.")

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Literal
 
 from msgspec import Struct
@@ -125,9 +126,14 @@ def _readers(outline: Outline) -> defaultdict[str, list[str]]:
     return readers
 
 
+def exact_name(target: Target) -> str:
+    """Return a name that selects only the action with this target. With a prefix, any other may be two actions'."""
+    return f"`{target}`"
+
+
 def _declaration_id(target: Target) -> str:
     """Return an id that no node can have."""
-    return f"`{target}`"
+    return exact_name(target)
 
 
 class _Names:
@@ -144,6 +150,9 @@ class _Names:
     def find(self, parameter: str, patterns: Iterable[str]) -> set[str]:
         found: set[str] = set()
         for pattern in patterns:
+            if pattern.startswith("`") and pattern in self._by_exact_name:
+                found.add(self._by_exact_name[pattern])
+                continue
             matches = self._matching(pattern, sources=False) or self._matching(pattern, sources=True)
             if not matches:
                 known = [name for sources in (False, True) for name in self._ids_spelt_like(pattern, sources=sources)]
@@ -169,6 +178,10 @@ class _Names:
         """Note an error for each id that is a declaration with no task, since choosing it alone runs nothing."""
         for key in sorted(ids - {node_id for node_id, _ in self._nodes}):
             self._errors.append(f"actions: {key} is a declaration. To run what reads it, include dependents.")
+
+    @cached_property
+    def _by_exact_name(self) -> dict[str, str]:
+        return {exact_name(node.target): node_id for node_id, node in self._nodes}
 
     def _matching(self, pattern: str, *, sources: bool) -> set[str]:
         ids = self._ids_spelt_like(pattern, sources=sources)

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from airflow_sqlx.graph.model import Script, Sql, Table
 from airflow_sqlx.planning.plan import PlanError
-from airflow_sqlx.planning.script import Write, assemble, parts_of
+from airflow_sqlx.planning.script import Write, assemble, parts_of, refuse_if_needed
 from airflow_sqlx.planning.strategies import new_rows
 from airflow_sqlx.sql.names import outside_brackets
 from airflow_sqlx.sql.statements import Effect, Statement
@@ -28,6 +28,10 @@ def preview_sql(script: Script, limit: int) -> tuple[str, list[Statement]]:
     if parts.query.effects != {Effect.NONE}:
         raise PlanError(f"{parts.query.place_of(1)}: this is no query, so it is not run.")
     setup = [each for each in parts.before if Effect.LOCAL in each.effects and each.whole and not each.persists]
+    for index, statement in enumerate(parts.before):
+        if statement.persists:
+            later = [each for each in parts.before[index:] if each in setup]
+            refuse_if_needed(statement, parts.before[:index], [*later, parts.query])
     # After the query and not around it, which would lose its order.
     words = [token.word for token in outside_brackets(parts.query.tokens)]
     has_limit = "LIMIT" in words or ("|", ">") in pairwise(words)

@@ -67,6 +67,20 @@ def parts_of(script: Script) -> Parts:
     return Parts(before, body[0], body[1:] + splitter.split(script.post_operations))
 
 
+def refuse_if_needed(left_out: Statement, earlier: list[Statement], later: list[Statement]) -> None:
+    """Raise PlanError if the later statements use a variable or a temporary object that one left out may change."""
+    names = left_out.may_set
+    if any(command.starts("CALL") for command in left_out.commands):
+        # Its arguments also hold keywords and numbers.
+        names &= {name for each in earlier for name in each.may_set}
+    if needed := sorted(names & {name for each in later for name in each.names}):
+        where = f"{place}: " if (place := left_out.place_of(1)) else ""
+        raise PlanError(
+            f"{where}This may write, so it cannot run here, but it may also set {needed[0]}, which is used after it. "
+            f"Set that in a statement of its own.\n{left_out.code}"
+        )
+
+
 def assemble(before: list[Statement], write: Write | None, after: list[Statement]) -> tuple[str, tuple[Step, ...]]:
     """Return the script that runs `write` between the user's statements, and its steps."""
     script = _ScriptBuilder()

@@ -3,22 +3,39 @@
 Only a name that is read is ever changed, so nothing that the run writes moves to the other environment.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from msgspec.structs import replace
 
 from airflow_sqlx.errors import SqlxError
-from airflow_sqlx.graph.model import Action, Graph, Operation, Sql, Target, sql_of, with_sql
+from airflow_sqlx.graph.model import (
+    Action,
+    Assertion,
+    Declaration,
+    Graph,
+    Operation,
+    Sql,
+    Table,
+    Target,
+    sql_of,
+    with_sql,
+)
 from airflow_sqlx.planning.load import Load
 from airflow_sqlx.runs.project import CompiledProject, Project
 from airflow_sqlx.runs.run_plan import PlannedRun
 from airflow_sqlx.sql.names import Role, find_names, full_name, string_content
+from airflow_sqlx.sql.statements import Command, Splitter
 from airflow_sqlx.sql.tokens import tokenize
 
 Moves = Mapping[Target, Target]
+
+_WRITES = ("INSERT", "UPDATE", "DELETE", "MERGE", "TRUNCATE", "CREATE", "ALTER", "DROP")
+# Spares splitting the SQL of every plain query in the project.
+_MAY_WRITE = re.compile(rf"\b(?:{'|'.join(_WRITES)}|EXPORT|GRANT|REVOKE)\b", re.IGNORECASE)
 
 
 class Deferral:
@@ -62,18 +79,60 @@ class Deferral:
 
     def _refuse_shared_writes(self, actions: Sequence[Action]) -> None:
         theirs = {self._full_name(str(action.target)) for action in self._other.actions if _has_table(action)}
+        their_datasets = self._datasets_built(self._other) - self._datasets_built(self._graph)
         errors = []
         for action in actions:
             paths = list(_not_read(action))
             written = map(self._full_name, [str(action.target), *paths] if _has_table(action) else paths)
-            errors += [f"{action.file}: it may write to {name}" for name in sorted(theirs.intersection(written))]
+            shared = {name for name in written if name in theirs or self._dataset_of(name) in their_datasets}
+            shared |= {each for each in self._changed_by(action) if each in self._changed_by_other}
+            errors += [f"{action.file}: it may write to {name}" for name in sorted(shared)]
         if errors:
             heading = (
-                f"Nothing was run. A deferred run never writes to {self._other_name}, and these tables are also "
-                f"{self._other_name}'s. Give this run names of its own, as --schema-suffix does, or leave the actions "
-                "out with --exclude."
+                f"Nothing was run. A deferred run never writes to {self._other_name}, and these are also "
+                f"{self._other_name}'s. Give this run names of its own, as --schema-suffix does for self(), ref() and "
+                "schema(), or leave the actions out with --exclude."
             )
             raise SqlxError("\n  ".join([heading, *errors]))
+
+    def _dataset_of(self, path: str) -> str:
+        return self._full_name(path).rpartition(".")[0]
+
+    def _datasets_built(self, graph: Graph) -> set[str]:
+        built = (each for each in graph.actions if _has_table(each) and not isinstance(each, Declaration))
+        return {self._dataset_of(str(each.target)) for each in built}
+
+    @cached_property
+    def _changed_by_other(self) -> set[str]:
+        """The other environment's datasets, and all that its own runs would change."""
+        actions = self._other.actions
+        return {self._dataset_of(str(each.target)) for each in actions}.union(*map(self._changed_by, actions))
+
+    def _changed_by(self, action: Action) -> Iterator[str]:
+        """Yield the tables, routines, whole datasets and files that an action's SQL and config say it changes."""
+        if isinstance(action, Table) and action.storage.iceberg:
+            yield action.storage.iceberg.storage_uri
+        for command in _commands(sql.text for sql in sql_of(action) if _MAY_WRITE.search(sql.text)):
+            verb, path = command.tokens[0].word, "".join(token.text.strip("`") for token in command.path)
+            if verb == "EXPORT":
+                options = zip(command.tokens, command.tokens[2:], strict=False)
+                yield from (string_content(uri) for key, uri in options if key.word == "URI" and uri.kind == "string")
+            elif verb in ("GRANT", "REVOKE"):
+                datasets = (name.path for name in find_names(command.spaced) if name.before == "SCHEMA")
+                yield from (self._dataset_of(f"{dataset}.*") for dataset in datasets)
+            elif verb in ("ALTER", "DROP") and "SCHEMA" in command.head:
+                yield self._dataset_of(f"{path}.*")
+            elif verb in _WRITES and "SCHEMA" not in command.head and "." in self._full_name(path):
+                yield self._full_name(path)
+
+
+def _commands(texts: Iterable[str]) -> Iterator[Command]:
+    """Yield the commands of some scripts, and those that their dynamic SQL spells out."""
+    for statement in Splitter().split(texts):
+        for command in statement.commands:
+            yield command
+            if command.starts("EXECUTE"):
+                yield from _commands(string_content(token) for token in command.tokens if token.kind == "string")
 
 
 def _has_table(action: Action) -> bool:
@@ -108,6 +167,9 @@ def redirected(action: Action, moves: Moves) -> Action:
         return sql.redirect([(name.start, name.end, by_path[name.path]) for name in reads])
 
     changed: Action = with_sql(action, redirect)
+    if isinstance(changed, Assertion) and changed.parent and changed.parent in moves:
+        # The table that is read says whether a partition filter must be added.
+        return replace(changed, parent=moves[changed.parent])
     return changed
 
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from airflow_sqlx.graph.model import Action, Operation, Table, sql_of
 from airflow_sqlx.graph.outline import in_order, reachable
-from airflow_sqlx.runs.run_plan import PlannedRun
+from airflow_sqlx.graph.selection import Selected
+from airflow_sqlx.runs.run_plan import PlannedRun, PlannedStep
 from airflow_sqlx.warehouse.errors import ActionFailed
 from airflow_sqlx.warehouse.report import Report
 from airflow_sqlx.warehouse.stand_ins import Catalog
@@ -29,14 +30,14 @@ class DryRuns:
         self,
         warehouse: "Warehouse",
         run: PlannedRun,
-        refreshes: dict[str, bool],
+        step_of: Callable[[str], Selected | PlannedStep | None],
         recall: Callable[[str], Catalog | None] = lambda _: None,
     ) -> None:
-        """`refreshes` has the id of each action in the run, and whether the run is asked to rebuild it."""
+        """`step_of` returns an action's step, or None if the run leaves it out. It is asked for as few as can be."""
         self.made: dict[str, Catalog] = {}
         self._warehouse = warehouse
         self._run = run
-        self._refreshes = {key: refresh for key, refresh in refreshes.items() if key not in run.compiled.sources}
+        self._step_of = step_of
         self._recall = recall
 
     def check(self, action_id: str) -> Report:
@@ -60,13 +61,14 @@ class DryRuns:
         others = (
             key
             for key in outline[action_id].dependencies
-            if key not in self._refreshes and outline[key].kind != "source"
+            if outline[key].kind != "source" and self._step_of(key) is None
         )
         return ", ".join(key for key in others if not self._warehouse.exists(outline[key].target))
 
     def _check(self, action_id: str) -> Report:
         upstream = {name: made for key in self._makers(action_id) for name, made in self.made[key].items()}
-        load = self._run.load(action_id, refresh=self._refreshes[action_id])
+        step = self._step_of(action_id)
+        load = self._run.load(action_id, refresh=step is not None and step.refresh)
         report, self.made[action_id] = self._warehouse.validate(self._run.compiled.actions[action_id], load, upstream)
         return report
 
@@ -79,10 +81,10 @@ class DryRuns:
         """Return the run's actions upstream that may make something that this one names, in their order."""
         actions, outline = self._run.compiled.actions, self._run.compiled.whole_outline
         text = "\n".join(sql.text for sql in sql_of(actions[action_id]))
-        upstream = reachable([action_id], lambda key: outline[key].dependencies) & self._refreshes.keys()
+        upstream = reachable([action_id], lambda key: outline[key].dependencies) - self._run.compiled.sources.keys()
         # By name and not by ref(), which JavaScript and hand-written names get round. A wildcard names many.
         makers = (key for key in upstream if outline[key].target.name in text or "*`" in text or key in self._defining)
-        return sorted(makers, key=self._positions.__getitem__)
+        return sorted((key for key in makers if self._step_of(key) is not None), key=self._positions.__getitem__)
 
     @cached_property
     def _defining(self) -> set[str]:

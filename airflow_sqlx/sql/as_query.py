@@ -54,6 +54,11 @@ def created_from(sql: str) -> str | None:
     return edited(sql, [(0, _end(before), "")]) if (before := _first(rest, "AS")) else None
 
 
+def exported(sql: str) -> str | None:
+    """Return the query of an EXPORT DATA, or None if it has none."""
+    return edited(sql, [(0, _end(before), "")]) if (before := _first(tokenize(sql), "AS")) else None
+
+
 def listed_columns(sql: str) -> list[tuple[str, str]]:
     """Return the name and the type of each column that a CREATE lists. A view's have no type."""
     _, rest = _parsed(sql)

@@ -10,13 +10,37 @@ from airflow_sqlx.sql.tokens import Token, lines, tokenize
 # The start and end of a span of text, and what replaces it.
 Edit = tuple[int, int, str]
 
-_CLAUSES = {"SELECT", "FROM", "WHERE", "GROUP", "HAVING", "QUALIFY", "WINDOW", "ORDER", "LIMIT", "VALUES"}
+_CLAUSES = {"SELECT", "FROM", "WHERE", "GROUP", "HAVING", "QUALIFY", "WINDOW", "ORDER", "LIMIT"}
 _BEFORE_SUBJECT = {"INTO", "INSERT", "UPDATE", "DELETE", "MERGE", "CALL", "TABLE", "EXISTS"}
 _AFTER_TABLE = {
     *_CLAUSES,
     *("JOIN", "INNER", "LEFT", "RIGHT", "FULL", "OUTER", "CROSS", "ON", "USING", "UNION", "INTERSECT", "EXCEPT"),
     *("FOR", "TABLESAMPLE", "PIVOT", "UNPIVOT", "MATCH_RECOGNIZE", "WITH", "WHEN", "SET"),
 }
+# The words that an expression or a common table's name may follow. After others comes an alias or a keyword.
+_BEFORE_VALUE = {
+    *_CLAUSES,
+    *(
+        "DISTINCT",
+        "ALL",
+        "STRUCT",
+        "VALUE",
+        "AND",
+        "OR",
+        "NOT",
+        "ON",
+        "BY",
+        "CASE",
+        "WHEN",
+        "THEN",
+        "ELSE",
+        "IN",
+        "LIKE",
+    ),
+    *("BETWEEN", "INTERVAL", "ZONE", "OF", "OFFSET", "MAX", "MIN", "FORMAT", "SET", "EXTEND", "AGGREGATE", "WITH"),
+    *("RECURSIVE", "ROWS", "RANGE"),
+}
+_DATE_PARTS = {"YEAR", "QUARTER", "MONTH", "WEEK", "DAY", "HOUR", "MINUTE", "SECOND"}
 
 
 class Role(Enum):
@@ -27,7 +51,7 @@ class Role(Enum):
     # A table or model that is read as itself: a function's argument, or what is cloned.
     SOURCE = auto()
     FUNCTION = auto()
-    # A column, a variable, an alias or a keyword inside a query.
+    # A column, a variable or a keyword, where a query may have an expression.
     VALUE = auto()
     # Anything else, which includes whatever a statement creates, changes, drops or calls.
     OTHER = auto()
@@ -61,7 +85,10 @@ class _Brackets:
 
 
 def find_names(sql: str) -> Iterator[Name]:
-    """Yield every name in the code of a statement or a script. Strings and comments are passed over."""
+    """Yield every name in the code of a statement or a script. Strings and comments are passed over.
+
+    So are the aliases that a query gives, its date parts and the types of its literals.
+    """
     tokens = tokenize(sql)
     words = ["", "", *(token.word for token in tokens)]
     stack, index = [_Brackets()], 0
@@ -76,12 +103,16 @@ def find_names(sql: str) -> Iterator[Name]:
             stack.append(_Brackets(clause, inside.in_query, before))
         elif token.word in (")", "]"):
             stack = stack[:-1] or stack
+        elif (before, token.word) == ("|", ">"):
+            inside.clause = ""
         elif before == "." or token.kind not in ("word", "name"):
             pass
         elif token.word in _CLAUSES:
             if token.word != "FROM" or not (before in ("DELETE", "DISTINCT") or inside.opened_by == "EXTRACT"):
                 inside.clause, inside.in_query = token.word, True
-        elif token.word in ("SET", "USING"):
+        elif token.word == "JOIN":
+            inside.clause = "FROM"
+        elif token.word in ("SET", "USING") or (token.word == "VALUES" and not inside.in_query):
             # What the statement changes has been named by now.
             inside.in_query = True
         else:
@@ -92,7 +123,9 @@ def find_names(sql: str) -> Iterator[Name]:
             is_item = before in ("SELECT", "DISTINCT", ",", "(") and following in (",", ")", "FROM", "UNION")
             path = "".join(each.text.strip("`") for each in tokens[index : last + 1])
             end = tokens[last].start + len(tokens[last].text)
-            yield Name(path, token.start, end, role, before, after, is_item and inside.clause == "SELECT")
+            name = Name(path, token.start, end, role, before, after, is_item and inside.clause == "SELECT")
+            if role is not Role.VALUE or _may_be_value(name, tokens[index - 1], inside.opened_by):
+                yield name
         index = last + 1
 
 
@@ -108,6 +141,19 @@ def _role(earlier: str, before: str, following: str, inside: _Brackets, *, start
     if inside.in_query:
         return Role.VALUE
     return Role.SOURCE if before in ("CLONE", "COPY", "LIKE") else Role.OTHER
+
+
+def _may_be_value(name: Name, previous: Token, function: str) -> bool:
+    """Return whether an expression may stand where the name does. `function` is the word before its brackets."""
+    if previous.word in (")", "]") or (previous.kind != "symbol" and previous.word not in _BEFORE_VALUE):
+        return False
+    if name.after and name.after[0].kind == "string":
+        return False
+    if function == "EXTRACT":
+        return name.before != "("
+    is_last = not name.after or name.after[0].word == ")"
+    takes_part = function.endswith("_TRUNC") or function == "LAST_DAY" or (function.endswith("_DIFF") and is_last)
+    return not (takes_part and name.before == "," and name.path.upper() in _DATE_PARTS)
 
 
 def _end_of_path(tokens: list[Token], index: int, *, dashes: bool) -> int:

@@ -6,7 +6,7 @@ A block, a loop or an IF is one statement, made of commands. Calls and dynamic S
 import re
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
-from itertools import takewhile
+from itertools import dropwhile, islice, takewhile
 
 from msgspec import Struct
 
@@ -63,6 +63,11 @@ class Command(Struct, frozen=True):
     def subject(self) -> str:
         """The last part of `path`, in lower case."""
         return self.path[-1].name if self.path else ""
+
+    @property
+    def spaced(self) -> str:
+        """Its tokens on one line, with no comments."""
+        return " ".join(token.text for token in self.tokens).replace(" - ", "-")
 
     @property
     def defines(self) -> set[str]:
@@ -133,6 +138,20 @@ class Statement(Struct, frozen=True):
         return bool(self.effects - {Effect.NONE, Effect.LOCAL})
 
     @property
+    def may_set(self) -> set[str]:
+        """The variables and temporary objects that it may change, also by INTO or as a procedure's arguments."""
+        names: set[str] = set()
+        for command in self.commands:
+            if command.effect is Effect.LOCAL and not command.starts("CREATE", "TABLE", "IF"):
+                names |= command.defines
+            elif command.starts("CALL"):
+                names |= {token.name for token in command.tokens[1 + len(command.path) :] if token.kind == "word"}
+            elif command.starts("EXECUTE"):
+                into = dropwhile(lambda token: token.word != "INTO", command.tokens)
+                names |= {token.name for token in takewhile(lambda token: token.word != "USING", islice(into, 1, None))}
+        return names - {""}
+
+    @property
     def returns(self) -> bool:
         """Whether it may end the script."""
         return any(command.starts("RETURN") for command in self.commands)
@@ -193,7 +212,7 @@ class Splitter:
         path = _first_path(tokens)
         name = "".join(token.text.strip("`") for token in path).lower().removeprefix("_session.")
         words = [token.word for token in tokens[:4]]
-        if words[0] == "CREATE" and {"TEMP", "TEMPORARY"} & {*words[1:2], *words[3:4]}:
+        if words[0] == "CREATE" and {"TEMP", "TEMPORARY"} & set(words[3:4] if words[1:2] == ["OR"] else words[1:2]):
             self._temporary.add(name)
         return Command(tokens, _effect(tokens, temporary=name in self._temporary), path)
 

@@ -8,9 +8,9 @@ from functools import cache
 from msgspec import Struct
 from msgspec.structs import replace
 
-from airflow_sqlx.graph.model import Assertion, Incremental, Operation, Table, Target, sql_of
+from airflow_sqlx.graph.model import Assertion, Incremental, Operation, Storage, Table, Target, sql_of
 from airflow_sqlx.planning import building
-from airflow_sqlx.planning.columns import Fields, fit, left_out
+from airflow_sqlx.planning.columns import Fields, fit, left_out, sql_type
 from airflow_sqlx.planning.load import Load
 from airflow_sqlx.planning.modes import Runnable, choose_mode
 from airflow_sqlx.planning.operations import jobs_of
@@ -155,13 +155,14 @@ class DryRun:
     def _check_build(self, table: Table, parts: Parts) -> tuple[ScriptCheck, Fields | None]:
         check, kind = self._script(self._upstream), building.kind_of(table)
         check.statements(parts.before)
+        reader = check if kind == "TABLE" else check.for_view()
         try:
-            fields = check.query(text_of(parts.query))
+            fields = reader.query(text_of(parts.query))
         except SqlRefused as refusal:
             if kind != "VIEW" or "without a filter over column" not in refusal.error.message:
                 raise
             # A view leaves the partition filter to its readers.
-            fields = check.query(f"SELECT * FROM ({closed(parts.query.text)}) WHERE FALSE LIMIT 0", parts.query.text)
+            fields = reader.query(f"SELECT * FROM ({closed(parts.query.text)}) WHERE FALSE LIMIT 0", parts.query.text)
         if fields:
             self._check_definition(table, check, parts.query, fields)
         requires_filter = bool(table.storage.partition_by and table.storage.require_partition_filter)
@@ -177,6 +178,7 @@ class DryRun:
             for clause, text in (("PARTITION BY", storage.partition_by), ("CLUSTER BY", ", ".join(storage.cluster_by))):
                 if text:
                     check.query(f"SELECT {closed(text)} FROM ({typed_row(fields)})", f"{clause} {text}")
+            _check_layout_types(storage, fields)
         if table.materialized and (self._table.lacks_dataset or check.rewritten(query.text).text != query.text):
             check.give_up(query.text, "BigQuery can tell whether it may be materialized only once its tables exist")
         elif not self._table.lacks_dataset:
@@ -264,6 +266,20 @@ def _check_column_names(check: ScriptCheck, query: Statement, fields: Fields) ->
     if wrong:
         message = f"column {keys.index(wrong) + 1} of its query needs a name of its own. Give it one with AS."
         raise SqlRefused(JobError(message=message), text_of(query))
+
+
+def _check_layout_types(storage: Storage, fields: Fields) -> None:
+    """Refuse a column whose type cannot partition or cluster. BigQuery would say so only if the dataset exists."""
+    clustering = {token.name for token in tokenize(", ".join(storage.cluster_by))}
+    for field in fields:
+        kind = sql_type(field)
+        if [token.name for token in tokenize(storage.partition_by)] == [field.key] and kind != "DATE":
+            hint = f" Write DATE({field.name})." if kind in ("TIMESTAMP", "DATETIME") else ""
+            message = f"partitionBy takes a column by itself only if it is a DATE, and {field.name} is {kind}.{hint}"
+            raise SqlRefused(JobError(message=message), f"PARTITION BY {storage.partition_by}")
+        if field.key in clustering and (field.repeated or field.fields or kind in ("FLOAT64", "JSON")):
+            message = f"a table cannot be clustered by {field.name}, which is {kind}."
+            raise SqlRefused(JobError(message=message), f"CLUSTER BY {', '.join(storage.cluster_by)}")
 
 
 def _target(name: str) -> Target:

@@ -1,6 +1,7 @@
 """Reads the rows of a query or of a table as Python values, and lays them out for people."""
 
 import json
+import math
 from base64 import b64decode, b64encode
 from collections.abc import Callable
 from datetime import UTC, date, datetime, time, timedelta
@@ -39,6 +40,10 @@ class Rows(NamedTuple):
     @property
     def columns(self) -> list[str]:
         return [field.name for field in self.fields]
+
+    def as_records(self) -> list[Any]:
+        """Return the rows for JSON, with text for each number that it would lose or round."""
+        return [_for_json(dict(zip(self.columns, row, strict=True))) for row in self.values]
 
     def as_text(self, widest: int = 60) -> str:
         """Return the rows as a table under a heading, each on one line. Long values are cut short."""
@@ -104,5 +109,17 @@ def _cell(value: object, widest: int) -> str:
     return text if len(text) <= widest else text[: widest - 1] + "…"
 
 
+def _for_json(value: object) -> object:
+    if isinstance(value, dict):
+        return {name: _for_json(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_for_json, value))
+    if isinstance(value, float) and not math.isfinite(value):
+        return json.dumps(value)
+    return _plain(value) if isinstance(value, Decimal) else value
+
+
 def _plain(value: object) -> str:
+    if isinstance(value, Decimal):
+        return f"{value:f}"
     return "NULL" if value is None else b64encode(value).decode() if isinstance(value, bytes) else str(value)

@@ -6,6 +6,7 @@ stand-ins for what the statements before it would have made.
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 
 from msgspec.structs import replace
 
@@ -13,7 +14,7 @@ from airflow_sqlx.graph.model import Target
 from airflow_sqlx.planning.columns import Fields, sql_type
 from airflow_sqlx.planning.table_state import TableState
 from airflow_sqlx.sql import as_query
-from airflow_sqlx.sql.names import edited, find_names, full_name, string_content
+from airflow_sqlx.sql.names import Role, edited, find_names, full_name, string_content
 from airflow_sqlx.sql.statements import Command, Effect, Statement, split
 from airflow_sqlx.sql.tokens import lines
 from airflow_sqlx.warehouse.job_resource import POSITION, Job, JobError
@@ -95,6 +96,12 @@ class ScriptCheck:
             self.give_up(written, _unknown(sent.unknown[0]))
         return None if sent.unknown else fields
 
+    def for_view(self) -> "ScriptCheck":
+        """Return the check of a view's query, which outlives the script's variables and temporary objects."""
+        lasting = copy(self)
+        lasting.catalog, lasting.variables = {name: made for name, made in self.catalog.items() if "." in name}, {}
+        return lasting
+
     def rewritten(self, sql: str, variables: dict[str, str] | None = None) -> Rewritten:
         return Rewritten(sql, self.catalog, self._own.project, variables or {})
 
@@ -153,6 +160,8 @@ class ScriptCheck:
         name = subject_of(command, self._own.project)
         if first in _QUERIES:
             self.query(sql)
+        elif command.starts("EXPORT", "DATA") and (query := as_query.exported(sql)):
+            self.query(query, sql)
         elif first in ("DECLARE", "SET", "ASSERT"):
             self._value(command, sql)
         elif first in _DML and name:
@@ -190,7 +199,7 @@ class ScriptCheck:
 
     def _create_table(self, command: Command, sql: str, name: str) -> None:
         listed, source = as_query.listed_columns(sql), as_query.created_from(sql)
-        fields = self.query(source, sql) if source else None
+        fields = (self.for_view() if "VIEW" in command.head else self).query(source, sql) if source else None
         if listed and all(declared for _, declared in listed):
             fields = self.query("SELECT " + ", ".join(f"CAST(NULL AS {b}) AS {a}" for a, b in listed), sql)
         elif listed and fields:
@@ -206,10 +215,10 @@ class ScriptCheck:
     def _create_function(self, command: Command, sql: str, name: str) -> None:
         end = command.path[-1].start + len(command.path[-1].text) - command.tokens[0].start
         kind = "AGGREGATE FUNCTION" if "AGGREGATE" in command.head else "FUNCTION"
-        copy = edited(sql, [(0, end, f"CREATE TEMP {kind} {temporary_name(name)}")])
+        temporary = edited(sql, [(0, end, f"CREATE TEMP {kind} {temporary_name(name)}")])
         self.catalog.pop(name, None)
-        is_valid = self.query(f"{copy};\nSELECT 1", sql) is not None and not self._conditional
-        sent = self.rewritten(copy)
+        is_valid = self.query(f"{temporary};\nSELECT 1", sql) is not None and not self._conditional
+        sent = self.rewritten(temporary)
         self.catalog[name] = Made(state="changed", definitions=(*sent.definitions, sent.text)) if is_valid else UNKNOWN
 
     def _other(self, command: Command, sql: str, name: str) -> None:
@@ -225,8 +234,25 @@ class ScriptCheck:
         is_accepted = self.query(sql, doubt=doubt) is not None
         if is_accepted and _makes(command) == "PROCEDURE":
             self.give_up(sql, "BigQuery checks a procedure's body when it is called")
+        elif is_accepted and (column := self._changed_column(command, sql)):
+            self.give_up(sql, f"it names the column {column}, which this run removes or gives another type")
         for each in names_made_by(command, self._own.project):
             self.catalog[each] = Made(state="dropped") if command.starts("DROP") and not self._conditional else UNKNOWN
+
+    def _changed_column(self, command: Command, sql: str) -> str:
+        """Return a column that DDL names, and that BigQuery has found only because the table is still the old one."""
+        words = {token.name for token in command.tokens}
+        for name in (full_name(each.path, self._own.project) for each in find_names(sql) if each.role is Role.OTHER):
+            if (
+                (made := self.catalog.get(name))
+                and made.state == "changed"
+                and made.columns
+                and (state := self._look_up(name))
+            ):
+                for column, _ in sorted({*_typed(state.schema.fields)} - {*_typed(made.fields)}):
+                    if column in words:
+                        return column
+        return ""
 
 
 def text_of(statement: Statement, command: Command | None = None) -> str:
@@ -247,19 +273,15 @@ def names_made_by(command: Command, project: str) -> Iterator[str]:
         for inner in (each for text in strings for statement in split(text) for each in statement.commands):
             yield from names_made_by(inner, project)
     elif command.starts("LOAD"):
-        yield from [full_name(name.path, project) for name in find_names(_spaced(command)) if "." in name.path][:1]
+        yield from [full_name(name.path, project) for name in find_names(command.spaced) if "." in name.path][:1]
     elif command.starts("ALTER") and _makes(command):
         name = subject_of(command, project)
         if [token.word for token in command.tokens[-3:-1]] == ["RENAME", "TO"]:
             yield from (name, f"{name.rpartition('.')[0]}.{command.tokens[-1].text.strip('`')}")
-        elif re.search(r"\b(?:(?:ADD|DROP|RENAME) COLUMN|SET DATA TYPE)\b", _spaced(command), re.IGNORECASE):
+        elif re.search(r"\b(?:(?:ADD|DROP|RENAME) COLUMN|SET DATA TYPE)\b", command.spaced, re.IGNORECASE):
             yield name
     elif (command.starts("CREATE") or command.starts("DROP")) and _makes(command):
         yield subject_of(command, project)
-
-
-def _spaced(command: Command) -> str:
-    return " ".join(token.text for token in command.tokens).replace(" - ", "-")
 
 
 def _makes(command: Command) -> str:

@@ -216,9 +216,11 @@ class Warehouse:
             return self._jobs.get(job).done
 
     def exists(self, target: Target) -> bool:
-        """Return whether there is a table, a view, a routine or a model of this name."""
+        """Return whether there is a table, a view, a routine or a model of this name, or a shard of this wildcard."""
         target = self.in_project(target)
         with _calling(f"look up {target}"):
+            if target.name.endswith("*"):
+                return any(each.name.startswith(target.name[:-1]) for each in self._tables.beside(target))
             return self._tables.get(target) is not None or self._tables.is_routine_or_model(target)
 
     def query_rows(self, sql: str, limit: int | None = None, source: Action | None = None, folder: str = "") -> Rows:

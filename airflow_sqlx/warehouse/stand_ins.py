@@ -56,7 +56,7 @@ class Rewritten:
         edits: list[Edit] = []
         for name in self._names:
             key = full_name(name.path, project)
-            if name.role is Role.VALUE and name.before != "AS":
+            if name.role is Role.VALUE:
                 edits += _variable(name, variables)
             elif name.role is not Role.OTHER and name.path.lower() not in common_tables:
                 edits += self._stand_in(name, key, catalog[key]) if key in catalog else self._shards(key, catalog)
@@ -85,11 +85,12 @@ class Rewritten:
         if table.has_alias:
             return [(table.start, table.end, row)]
         alias, whole = table.path.rpartition(".")[2], quote_name(table.path)
-        others = [name for name in self._names if name.role is Role.VALUE]
+        # In a FROM clause, `orders.items` may be an array of the table before it.
+        others = [name for name in self._names if name.role in (Role.VALUE, Role.TABLE) and name.path != table.path]
         edits = [
             (name.start, name.start + len(whole), quote_name(alias))
-            for name in others
-            if self._sql.startswith(f"{whole}.", name.start)
+            for name in self._names
+            if name.role is Role.VALUE and self._sql.startswith(f"{whole}.", name.start)
         ]
         # An alias would hide a column of the same name, so it is given only where it is used.
         is_column = any(field.key == alias.lower() for field in fields)

@@ -192,3 +192,69 @@ def test_sources_and_gates_take_part_in_a_pull_request(cli, project, bigquery, t
     project(total=MODELS["total"].replace("sum(price)", "sum(price) + 1"))
     assert cli(*deferring).code == 0
     assert tables(f"{dataset}_dev") == {"total": [(21,)]}
+
+
+def test_a_deferred_run_changes_nothing_that_is_named_alike_in_both(cli, project, bigquery, tables, dataset):
+    folder = project(**MODELS, airflow_yaml=ENVIRONMENTS)
+    cli("run", folder, "--env", "prod")
+    rows(bigquery, f"create table {dataset}.audit (n int64)")
+    production = tables(dataset)
+    deferring = ("run", folder, "--actions", "w", "--env", "dev", "--defer-to", "prod")
+    for write in (
+        "insert into ${dataform.projectConfig.defaultSchema}.audit values (1)",
+        f"execute immediate 'insert ' || 'into {dataset}.audit values (1)'",
+        f"create or replace function `proj.{dataset}`.f() as (1)",
+        f"drop schema if exists {dataset} cascade",
+        f"grant `roles/bigquery.dataViewer` on schema `proj.{dataset}` to 'user:a@example.com'",
+        "if true then delete from elsewhere.log where true; end if",
+        "execute immediate 'truncate table elsewhere.log'",
+        "export data options (uri = 'gs://bucket/x*', format = 'CSV', overwrite = true) as select 1",
+    ):
+        project(w=f"{TABLE}post_operations {{ {write} }}\nselect 1 as n")
+        done = cli(*deferring)
+        assert (done.code, "w.sqlx: it may write to" in done.err) == (1, True), write
+    project(w='config { type: "table", bigquery: {iceberg: {bucketName: "b", tableFolderSubpath: "w"}} } select 1')
+    assert "may write to gs://b/" in cli(*deferring).err
+    own = f"create schema if not exists {dataset}; create table ${{schema()}}.audit as select * from {dataset}.rates"
+    project(w=f"{TABLE}post_operations {{ {own} }}\nselect 1 as n")
+    assert cli(*deferring).code == 0
+    assert (tables(dataset), tables(f"{dataset}_dev")["audit"]) == (production, [(2,)])
+
+
+def test_a_wildcard_is_deferred_only_if_it_has_no_shard_here(cli, project, bigquery, dataset):
+    events = 'config { type: "declaration", name: "events_*", schema: "%s_" + dataform.projectConfig.vars.raw }'
+    folder = project(
+        events=events % dataset,
+        t=TABLE + 'select origin from ${ref("events_*")}',
+        airflow_yaml="environments: {prod: {vars: {raw: live}}, dev: {dataset_suffix: dev, vars: {raw: copy}}}",
+    )
+    for origin in ("live", "copy"):
+        raw = f"{dataset}_{origin}"
+        rows(bigquery, f"create schema {raw}; create table {raw}.events_1 as select '{origin}' as origin")
+        assert cli("show", folder, "t", "--env", "dev", "--defer-to", "prod", "--json").json() == [{"origin": origin}]
+
+
+def test_a_new_assertion_checks_a_deferred_table_that_requires_a_filter(cli, project):
+    table = """config { type: "table", bigquery: {partitionBy: "day", requirePartitionFilter: true}, %s }
+        select date '2026-01-01' as day, 1 as id"""
+    folder = project(t=table % "", airflow_yaml=ENVIRONMENTS)
+    cli("run", folder, "--env", "prod")
+    project(t=table % 'assertions: {nonNull: ["id"]}')
+    deferring = ("run", folder, "--actions", "*rowConditions", "--env", "dev", "--defer-to", "prod", "--json")
+    for flags in (["--dry-run"], []):
+        (check,) = cli(*deferring, *flags).json()["actions"]
+        assert (check["status"], "`day` IS NULL" in check["sql"]) == ("succeeded", True), check
+
+
+def test_a_path_or_a_change_selects_just_its_own_actions(project, listed):
+    query = TABLE + "select 1 as n"
+    folder = project(**dict.fromkeys(("a", "stg_a", "marts/b", "marts/old/c"), query))
+    assert listed(folder, "--actions", "definitions/*.sqlx") == ["a", "stg_a"]
+    assert listed(folder, "--actions", "definitions/m*") == ["b", "c"]
+    assert listed(folder, "--actions", "**/marts/**/?.sqlx") == ["b", "c"]
+    commit(folder)
+    # With the prefix, `a` builds a table that has the other action's name.
+    assert listed(folder, "--changed-since", "HEAD", "--table-prefix", "stg") == []
+    project(a=query + " + 1")
+    for flags in (("--actions", "definitions/a.sqlx"), ("--changed-since", "HEAD")):
+        assert listed(folder, *flags, "--table-prefix", "stg") == ["a"]

@@ -76,3 +76,28 @@ def test_a_closed_gate_prints_the_rows_that_it_kept_out(cli, project, emulator):
     table = 'config { type: "table", assertions: { nonNull: ["id"] } } select null + 1 as id, upper("ann") as name'
     done = cli("run", project(t=table, airflow_yaml="assertions: gate"))
     assert (done.code, '"name":"ANN"' in done.out) == (1, True)
+
+
+def test_json_keeps_the_numbers_that_it_has_no_form_for(cli, project, emulator):
+    sql = "select cast('nan' as float64) as a, [struct(cast('-inf' as float64) as x)] as b, numeric '0.000000001' as c"
+    folder = project(numbers=NUMBERS)
+    assert cli("query", folder, sql, "--json").json() == [{"a": "NaN", "b": [{"x": "-Infinity"}], "c": "0.000000001"}]
+    assert "0.000000001" in cli("query", folder, sql).out
+
+
+@pytest.mark.parametrize(
+    "setting",
+    ["execute immediate 'select 2' into v", "if true then set v = 2; drop table if exists a.b; end if", "call a.p(v)"],
+)
+def test_show_prints_no_rows_that_depend_on_what_it_leaves_out(cli, project, emulator, setting):
+    operations = f"{TABLE}pre_operations {{ declare v default 1;\n{setting} }}\n"
+    folder = project(uses=operations + "select v as n", other=operations + "select 2 as n")
+    done = cli("show", folder, "uses")
+    assert (done.code, done.out, done.err.startswith("definitions/uses.sqlx:3")) == (1, "", True)
+    assert cli("show", folder, "other", "--json").json() == [{"n": 2}]
+
+
+def test_a_dataset_called_temp_is_not_temporary(cli, project, emulator):
+    table = TABLE + "pre_operations { create materialized view temp.v as select 1 as n }\nselect 1 as n"
+    done = cli("show", project(t=table), "t")
+    assert (done.code, "is left out" in done.err) == (0, True)

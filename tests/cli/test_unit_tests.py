@@ -128,6 +128,13 @@ RUNS = {
         "post_operations { insert into ${ref('audit')} select 1 }",
         [KEPT, CHANGED, ADDED],
     ),
+    "replaced afterwards": (
+        "",
+        "pre_operations { create table if not exists ${self()} (id int64) }\n" + NEW + "\npost_operations { "
+        "if true then create or replace table ${self()} cluster by id as "
+        "select * from ${self()} where id != 2; end if }",
+        [KEPT, ADDED],
+    ),
     "new column": (
         'onSchemaChange: "EXTEND"',
         NEW.replace(" n ", " n, 'x' as more ") + " where id = 3",
@@ -148,3 +155,25 @@ def test_an_incremental_run_is_judged_by_the_table_after_it(cli, project, bigque
     assert (right["messages"], wrong["messages"][0].startswith("Not expected (1 row)")) == ([], True)
     with pytest.raises(NotFound):
         bigquery.get_dataset(dataset)
+
+
+@pytest.mark.parametrize(
+    "operation",
+    [
+        "delete from `${database()}.${schema()}.${name()}` where true",
+        "delete from DATASET.t where true",
+        "execute immediate 'truncate table DATASET.t'",
+        "execute immediate 'select 9' into least",
+        "begin set least = 9; insert into other.audit select 1; end",
+    ],
+)
+def test_a_test_does_not_pass_by_leaving_out_what_changes_its_rows(cli, project, dataset, operation):
+    table = f"""config {{type: "incremental"}}
+        pre_operations {{ declare least default 0; {operation.replace("DATASET", dataset)} }}
+        select id from ${{ref("source")}} where id > least"""
+    check = """config {type: "test", dataset: "t"}
+        input "source" { select 2 as id }
+        input "t" { select 1 as id }
+        select 1 as id union all select 2"""
+    (result,) = cli("test", project(source=SOURCE, t=table, check=check), "--json").json()
+    assert (result["successful"], "cannot" in result["messages"][0]) == (False, True)

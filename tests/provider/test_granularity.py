@@ -71,5 +71,7 @@ def test_in_a_large_run_no_action_reads_the_whole_plan(airflow, values, monkeypa
     monkeypatch.setattr(stored_plan, "_MOST_STEPS_UNSPLIT", 1)
     monkeypatch.setattr(stored_plan, "read_plan", None)
     airflow.project(CHAIN)
+    run = airflow.run({"exclude": ["c"], "dry_run": True})
+    assert (run.state, run.with_state("skipped")) == ("success", {"c"})
     run = airflow.run({"exclude": ["c"]})
     assert (run.state, values("b"), run.with_state("skipped")) == ("success", [1], {"c"})

@@ -113,6 +113,13 @@ SCRIPTS = {
     "set": before('DECLARE a, b INT64;\nSET b = (SELECT MAX(@) FROM ${ref("up")})', "SELECT a + b AS n"),
     "temporary table": before(f"CREATE TEMP TABLE work AS {READ}", "SELECT work.@ FROM work"),
     "temporary function": before("CREATE TEMP FUNCTION f(x INT64) AS (\nx + 1)", 'SELECT\nf(@) AS n FROM ${ref("up")}'),
+    "array of the table": TABLE + 'SELECT @, item.n FROM ${ref("up")}, up.items AS item',
+    "alias like a keyword": TABLE + 'SELECT u.@ FROM UNNEST([1]) AS values JOIN ${ref("up")} u ON TRUE',
+    "variable like a date part": before(
+        "DECLARE month DATE",
+        "SELECT @, month month, DATE_SUB(month, INTERVAL 1 MONTH) AS a, EXTRACT(MONTH FROM month) > 0 AS b, "
+        'DATE_TRUNC(month, MONTH) AS c, DATE_DIFF(day, month, MONTH) AS d FROM ${ref("up")}',
+    ),
     "delete": before("${when(incremental(), `DELETE FROM ${self()} WHERE @ > 5`)}"),
     "update": after("UPDATE ${self()} SET day = CURRENT_DATE(),\nid = @ + 1 WHERE TRUE"),
     "insert": after("INSERT INTO ${self()} (@, day) VALUES (1, NULL), (2, CURRENT_DATE())"),
@@ -218,3 +225,35 @@ def test_the_bytes_are_those_of_the_real_tables_and_a_view_scans_none(shop, monk
     assert found == {"up": 0, "a": 1000, "b": 2000, "v": 0, "new": 1000, "later": None}
     assert shop.json()["bytes_estimated"] == 4000
     assert "would scan 4.0 kB, not counting 1 action" in shop.output
+
+
+def test_a_join_in_a_pipe_sees_the_new_columns(shop):
+    shop.write(up=UP, t=TABLE + 'FROM ${ref("up")} a |> WHERE TRUE |> JOIN ${ref("up")} b USING (id) |> SELECT id')
+    assert statuses(shop)["t"] == "succeeded", shop.output
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        'EXPORT DATA OPTIONS (uri = "gs://b/x*", format = "CSV") AS\nSELECT typo FROM ${ref("up")}',
+        before("CREATE TEMP FUNCTION f(x INT64) AS (x)", "SELECT f(1) AS n", VIEW),
+        before("DECLARE v INT64", "SELECT v AS n", VIEW),
+        "CREATE TEMP TABLE work AS SELECT 1 AS n;\nCREATE VIEW {ds}.v AS SELECT n FROM work",
+        'config { type: "table",\nbigquery: { partitionBy: "ts" } } SELECT CURRENT_TIMESTAMP() AS ts',
+        'config { type: "table",\nbigquery: { clusterBy: ["f"] } } SELECT CAST(1 AS FLOAT64) AS f',
+    ],
+)
+def test_what_bigquery_would_refuse_fails_before_the_dataset_exists(shop, script):
+    shop.write(up=UP, t=script)
+    assert dry_run(shop)["t"]["message"].startswith(f"definitions/t.sqlx:{script.count(chr(10)) + 1}: "), shop.output
+
+
+def test_ddl_is_not_passed_for_a_column_that_only_the_old_table_has(shop):
+    describing = 'post_operations { ALTER TABLE ${self()} ALTER COLUMN id SET OPTIONS (description = "x") }\n'
+    shop.write(t=TABLE + describing + "SELECT 1 AS id")
+    shop.run()
+    shop.write(t=TABLE + describing + "SELECT 1 AS id, 2 AS more")
+    assert statuses(shop) == {"t": "succeeded"}
+    shop.write(t=TABLE + describing + "SELECT 1 AS renamed")
+    found = dry_run(shop)["t"]
+    assert (found["status"], "the column id" in found["reason"]) == ("unchecked", True)

@@ -193,14 +193,13 @@ class _Command:
 
     def _run_date(self, warehouse: "Warehouse", planned: PlannedRun, chosen: Chosen) -> None:
         date = planned.facts.clock.isoformat() if self._range else ""
-        refreshes = {key: step.refresh for key, step in chosen.steps.items()}
         runner = Runner(
             warehouse=warehouse,
             run=planned,
             steps=chosen.steps,
             identity=RunIdentity(dag_id=DAG_ID, run_id=self._run_id, run_key=date),
             should_stop=self._stop.requested,
-            dry_runs=DryRuns(warehouse, planned, refreshes) if self._args.dry_run else None,
+            dry_runs=DryRuns(warehouse, planned, chosen.steps.get) if self._args.dry_run else None,
             retries=self._args.action_retry_limit,
         )
         ending = schedule(chosen.dependencies(), runner, self._args.jobs)

@@ -209,8 +209,7 @@ class SqlxActionOperator(SqlxOperator):
             stored = ti.xcom_pull(task_ids=prefix + action_id, key=_SCHEMAS_KEY)
             return json.decode(stored, type=Catalog) if stored else None
 
-        refreshes = {key: step.refresh for key, step in plan.all_steps().items()}
-        dry_runs = DryRuns(project_run.warehouse, planned, refreshes, recall)
+        dry_runs = DryRuns(project_run.warehouse, planned, plan.step, recall)
         report = dry_runs.check(self.action_id)
         made = dry_runs.made[self.action_id]
         # A function's SQL may hold a secret, so its callers work it out for themselves.

@@ -79,7 +79,6 @@ class ProjectTask:
 
     def _run_actions(self, planned: PlannedRun, steps: dict[str, PlannedStep]) -> None:
         run, warehouse = self._run, self._project_run.warehouse
-        refreshes = {key: step.refresh for key, step in steps.items()}
         tried_before = run.ti.try_number > 1
         adapt = partial(
             _with_try,
@@ -94,7 +93,7 @@ class ProjectTask:
             steps=steps,
             identity=replace(run.identity, task_id=self._project_run.plan_task.prefix),
             should_stop=lambda: self._stopped,
-            dry_runs=DryRuns(warehouse, planned, refreshes) if run.parameters.dry_run else None,
+            dry_runs=DryRuns(warehouse, planned, steps.get) if run.parameters.dry_run else None,
             retries=0,
             adapt=adapt,
         )
