@@ -16,7 +16,7 @@ from airflow_sqlx.cli.terminal import warn
 from airflow_sqlx.compiler.project.settings import SETTINGS_FILES
 from airflow_sqlx.config.airflow_yaml import FILE_NAME, read_project_file
 from airflow_sqlx.errors import SqlxError
-from airflow_sqlx.graph.model import Action, encode_without_origins
+from airflow_sqlx.graph.model import Action, Sql, encode_without_origins, with_sql
 from airflow_sqlx.runs.project import Project
 
 
@@ -40,7 +40,8 @@ def changed_actions(args: Namespace, project: Project, moment: datetime | None) 
 
 
 def _essence(action: Action) -> bytes:
-    """Return all of an action but where it is written, so that moving a file is no change."""
+    """Return all of an action but where it is written and how its lines end, since neither is a change."""
+    action = with_sql(action, lambda sql: Sql(sql.text.replace("\r\n", "\n")) if "\r" in sql.text else sql)
     moved = replace(action, file="", dataform_file=None, dependencies=tuple(sorted(action.dependencies)))
     return encode_without_origins(moved)
 
@@ -77,8 +78,12 @@ def _text(file: Path) -> bytes | None:
 
 
 def _git(folder: Path, *arguments: str, error: str = "", settings: dict[str, str] | None = None) -> str:
+    env = os.environ | (settings or {})
+    if "GIT_WORK_TREE" not in env:
+        # A hook sets it, and git then takes the project's folder for the top of the repository.
+        env.pop("GIT_DIR", None)
     try:
-        done = subprocess.run(["git", *arguments], cwd=folder, env=os.environ | (settings or {}), capture_output=True)
+        done = subprocess.run(["git", *arguments], cwd=folder, env=env, capture_output=True)
     except FileNotFoundError:
         raise UsageError("--changed-since needs git, which is not installed.") from None
     if done.returncode:

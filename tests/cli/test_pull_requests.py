@@ -93,6 +93,15 @@ def test_a_change_is_one_in_compiled_sql_or_config(project, listed, tmp_path):
     assert git(folder, "status", "--porcelain") == status
 
 
+def test_neither_line_ends_nor_a_git_hook_s_variables_are_a_change(project, listed, tmp_path, monkeypatch):
+    folder = project(a=TABLE + "select\n1 as n", b=TABLE + "select 1 as n")
+    commit(tmp_path)
+    (folder / "definitions/a.sqlx").write_text(TABLE + "select\n1 as n", newline="\r\n")
+    project(b=TABLE + "select 2 as n")
+    monkeypatch.setenv("GIT_DIR", str(tmp_path / ".git"))
+    assert listed(folder, "--changed-since", "HEAD") == ["b"]
+
+
 def test_no_change_runs_nothing_and_a_wrong_commit_is_refused(cli, project):
     folder = project(**MODELS)
     assert "not a git repository" in cli("run", folder, "--changed-since", "HEAD").err
