@@ -78,7 +78,7 @@ def test_what_a_selection_refreshes(shop, selection, expected):
         ({"actions": ("ordres",)}, "actions: no action matches 'ordres'. Did you mean 'orders'"),
         ({"exclude": ("ds.histroy",)}, "exclude: no action matches 'ds.histroy'. Did you mean 'ds.history'"),
         ({"actions": ("x*",)}, "no action matches"),
-        ({"actions": ("source",)}, "no action matches"),
+        ({"actions": ("source",)}, "is a declaration. To run what reads it, include dependents"),
         ({"tags": ("dayly",)}, "Did you mean 'daily'"),
         ({"actions": ("raw",), "full_refresh_tables": ("orders",)}, "not among the actions that this run includes"),
     ],

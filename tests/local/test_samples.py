@@ -119,6 +119,11 @@ def test_a_sample_gives_an_external_table_its_rows(cli, project, bigquery, datas
     assert rows(bigquery, f"SELECT id FROM {dataset}.files") == [(1,)]
 
 
+def test_a_code_that_reads_as_a_number_stays_text(cli, sampled, bigquery, raw):
+    cli("plan", sampled({"orders.csv": "code,n\n1E5,1E+05\n"}))
+    assert rows(bigquery, f"SELECT * FROM elsewhere.{raw}.orders") == [("1E5", 100_000.0)]
+
+
 @pytest.mark.parametrize(
     ("files", "error"),
     [
@@ -134,6 +139,8 @@ def test_a_sample_gives_an_external_table_its_rows(cli, project, bigquery, datas
         ({"orders.csv": "a;n\nx;1.234\n"}, 'orders.csv:2: n: "1.234" could be 1.234 or 1234.0'),
         ({"orders.csv": "n\n1\n2\n#DIV/0!\n"}, 'orders.csv:4: n: "#DIV/0!" is not of the type'),
         ({"orders.csv": "id:INT64\n1.23E+15\n"}, 'orders.csv:2: id: "1.23E+15" is not of the type INT64'),
+        ({"orders.csv": "n\n0.1\n1234567890.123456789\n"}, 'orders.csv:3: n: "1234567890.123456789" has more digits'),
+        ({"orders.jsonl": '{"n": 0.1}\n{"n": 9007199254740993}'}, 'orders.jsonl:2: n: "9007199254740993" has more'),
         ({"orders.csv": "id:STRNG\n1\n"}, "orders.csv:1: id has the unknown type 'STRNG'. Did you mean 'STRING'"),
         ({"orders.csv": "a,n\nx,1\nTotal,1\n"}, "orders.csv:3: The last row looks like a total"),
         ({"orders.jsonl": '{"a": 1}\n\n{"a": }\n'}, "orders.jsonl:3: Not JSON at column 7"),

@@ -28,6 +28,7 @@ CASTABLE = {
     Type.DATE: r"\s*\d{1,4}-\d\d?-\d\d?\s*",
 }
 CAPTURING_GROUP = r"(^|[^\\])\(([^?]|\?P)"
+WHITE_SPACE = "".join(filter(str.isspace, map(chr, (*range(0x1C), *range(0x20, 0x3001)))))
 # The arguments that DuckDB takes only as 32-bit integers.
 SMALL_INTEGERS = {exp.Round: "decimals", exp.Trunc: "decimals", exp.Pad: "expression"}
 
@@ -46,6 +47,13 @@ def as_moment(node: Any) -> Any:
     return cast(value, "TIMESTAMPTZ" if "timestamp" in node.key else "TIMESTAMP" if "time" in node.key else "DATE")
 
 
+def typed_like(result: Any, value: Any) -> Any:
+    """Give the result the value's type, for DuckDB and for later rules, such as the one for `date - 3`."""
+    typed = call("cast_to_type", result, value.copy())
+    typed.type = value.to if isinstance(value, exp.Cast) else value.type
+    return typed
+
+
 def date_function(node: Any) -> Any:
     """Return DuckDB's form of a date function, or None to leave it to the emulator.
 
@@ -62,14 +70,14 @@ def date_function(node: Any) -> Any:
             return original_date_function(node)
         amount = exp.Interval(this=exp.Paren(this=cast(node.expression, "BIGINT")), unit=unit)
         operator = exp.Add if isinstance(node, ADDING) else exp.Sub
-        return call("cast_to_type", operator(this=exp.Paren(this=value), expression=amount), value.copy())
+        return typed_like(operator(this=exp.Paren(this=value), expression=amount), value)
     if isinstance(node, TRUNCATING) and not node.args.get("zone"):
         value = as_moment(node)
         if isinstance(unit, exp.WeekStart) or unit.name.upper() in ("WEEK", "ISOWEEK"):
             truncated = dates._date_trunc(exp.TimestampTrunc(this=cast(value, "DATE"), unit=unit))
         else:
             truncated = call("date_trunc", unit.name.lower(), value)
-        return call("cast_to_type", truncated, value.copy())
+        return typed_like(truncated, value)
     if isinstance(node, exp.DateDiff) and kind(node.this) == Type.TIMESTAMPTZ:
         return call("date_sub", unit.name.lower(), node.expression, node.this)
     if isinstance(node, exp.Datetime) and node.expression and kind(node.expression) in TEXT:
@@ -168,7 +176,8 @@ def result_type(node: Any, context: Any) -> Any:
         node.set("this", cast(node.this, "DOUBLE"))
     if isinstance(node, exp.Mul | exp.SafeDivide) and is_numeric(node.this, node.expression):
         return cast(node, NUMERIC)
-    return node
+    # DuckDB gives a part of a constant NULL no type.
+    return cast(node, "BIGINT") if isinstance(node, exp.Extract) else node
 
 
 def is_numeric(*values: Any) -> bool:
@@ -220,7 +229,9 @@ def wide_integer(node: Any, context: Any) -> Any:
 
 
 def text_function(node: Any, context: Any) -> Any:
-    """Count position 0 as 1 in SUBSTR, and give NULL for text that is not JSON."""
+    """Count position 0 as 1 in SUBSTR, trim all white space, and give NULL for text that is not JSON."""
+    if isinstance(node, exp.Trim) and not node.expression:
+        node.set("expression", exp.convert(WHITE_SPACE))
     if isinstance(node, exp.Substring) and (start := node.args.get("start")) and start.name == "0":
         node.set("start", exp.Literal.number(1))
     if isinstance(node, exp.RegexpExtract | exp.RegexpExtractAll) and not isinstance(

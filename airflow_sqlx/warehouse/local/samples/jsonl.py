@@ -7,7 +7,15 @@ from typing import Any
 from msgspec.structs import replace
 
 from airflow_sqlx.warehouse.local.samples.schema import BadLine, Field, check_fields
-from airflow_sqlx.warehouse.local.samples.values import LIKE_A_DATE, READERS, fits, from_json, not_of_type, shown
+from airflow_sqlx.warehouse.local.samples.values import (
+    LIKE_A_DATE,
+    READERS,
+    check_digits,
+    fits,
+    from_json,
+    not_of_type,
+    shown,
+)
 
 _KINDS = {bool: "BOOL", int: "INT64", Decimal: "FLOAT64", float: "FLOAT64", str: "STRING", dict: "STRUCT"}
 
@@ -81,4 +89,6 @@ def _infer_element(name: str, values: list[tuple[int, Any]]) -> Field:
             line, text = next(each for each in values if not fits(READERS[dated[0]], [each[1]]))
             raise BadLine(f"{not_of_type(text, name, dated[0], line)} If it is text, say so in a schema file.", line)
         return Field(name, kind)
+    if "FLOAT64" in kinds:
+        check_digits(name, [(line, str(value)) for line, value in values])
     return Field(name, "FLOAT64" if "FLOAT64" in kinds else next(iter(kinds), "STRING"))

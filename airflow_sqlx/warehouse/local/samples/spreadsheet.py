@@ -15,6 +15,7 @@ from airflow_sqlx.warehouse.local.samples.values import (
     LIKE_A_DATE,
     READERS,
     Reader,
+    check_digits,
     fits,
     from_json,
     not_of_type,
@@ -122,8 +123,8 @@ def _infer(name: str, cells: Cells) -> str:
     """Return the type that all the values have."""
     present = _present(cells)
     texts = [text for _, text in present]
-    # Postcodes, phone numbers and ids that are too long for a number would lose digits.
-    if not texts or any(re.fullmatch(r"0\d+|\+\d{7,}|\d{20,}", text) for text in texts):
+    # Postcodes, phone numbers and ids that are too long for a number would lose digits. 1E5 is a product's code.
+    if not texts or any(re.fullmatch(r"0\d+|\+\d{7,}|\d{20,}|\d+[eE]\d+", text) for text in texts):
         return "STRING"
     if all(text.lower() in ("true", "false") for text in texts):
         return "BOOL"
@@ -136,6 +137,8 @@ def _infer(name: str, cells: Cells) -> str:
     # Commas between thousands leave a whole number whole.
     if fits(partial(_number, READERS["INT64"], ","), texts) and not any("." in text for text in texts):
         return "INT64"
+    if fits(READERS["FLOAT64"], texts):
+        check_digits(name, present)
     for kind in ("FLOAT64", *dated):
         if any(fits(reader, texts) for reader in _spellings(kind)):
             return kind

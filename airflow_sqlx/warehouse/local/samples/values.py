@@ -142,3 +142,12 @@ def fits(reader: Reader, texts: list[str]) -> bool:
     except (ValueError, OverflowError):
         return False
     return True
+
+
+def check_digits(name: str, numbers: list[tuple[int, str]]) -> None:
+    """Refuse to guess FLOAT64 for a column in which it would change a number."""
+    for line, text in numbers:
+        exact = Decimal(text)
+        if exact.is_finite() and exact not in (Decimal(repr(float(text))), Decimal(f"{float(text):.17g}")):
+            cause = f"{name}: {shown(text)} has more digits than FLOAT64 holds."
+            raise BadLine(f"{cause} Give the column a type: NUMERIC, BIGNUMERIC, or FLOAT64 to round it.", line)
