@@ -85,7 +85,8 @@ def _details(report: Report, kind: Kind) -> str:
     if report.bytes_billed:
         figures.append(f"{decimal(report.bytes_billed)} billed")
     # Other actions are written the same way on every run.
-    reason = f"  ({report.reason})" if kind == "incremental" or not report.wrote else ""
+    varies = kind == "incremental" or not report.wrote or report.bytes_saved is not None
+    reason = f"  ({report.reason})" if varies else ""
     return f"{report.mode:<13}{', '.join(figures)}{reason}"
 
 
@@ -113,6 +114,8 @@ def summary(results: Collection[Result], seconds: float) -> str:
         *_written_lines(tables_written(results)),
         f"{tally} in {seconds:.1f} s; {decimal(bytes_billed(results))} billed.",
     ]
+    if unchanged := sum(result.report.mode is Mode.UNCHANGED for result in results if result.report):
+        lines.append(f"{counted(unchanged, 'action')} unchanged; {decimal(bytes_saved(results))} saved.")
     commands = dict.fromkeys(result.report.restore for result in results if result.report and result.report.restore)
     lines += [f"To undo the rebuild: {command}" for command in commands]
     if failed := [result.id for result in results if result.status == "failed"]:
@@ -131,6 +134,10 @@ def _written_lines(tables: list[Target]) -> Iterator[str]:
         names = [target.name for target in group]
         more = f", and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
         yield f"Wrote in {project}.{dataset}: {', '.join(names[:_MOST_NAMES])}{more}"
+
+
+def bytes_saved(results: Iterable[Result]) -> int:
+    return sum(result.report.bytes_saved or 0 for result in results if result.report)
 
 
 def bytes_billed(results: Iterable[Result]) -> int:

@@ -131,6 +131,7 @@ class ProjectOptions(SettingOverrides, frozen=True, kw_only=True, forbid_unknown
     assets: bool = True
     allow_overlapping_runs: bool = False
     transactions: bool = True
+    skip_unchanged: bool = False
     reloads: dict[str, Literal["append"] | ReplaceBy] = {}
     keep_before_rebuild: Duration = timedelta(days=7)
     sources: dict[str, Source] = {}

@@ -44,6 +44,8 @@ class Selected(Struct, frozen=True, gc=False):
     refresh: bool = False
     # The assertions on it that the run excludes. They do not hold its rows back.
     waived: tuple[str, ...] = ()
+    # Whether a full refresh covers it, whatever its type. It then runs under `skip_unchanged` too.
+    forced: bool = False
 
 
 def select(outline: Outline, selection: Scope) -> dict[str, Selected]:
@@ -73,6 +75,7 @@ def select_across(outlines: Sequence[Outline], selection: Scope) -> list[dict[st
                     origin,
                     outline[key].kind == "incremental" and (refresh_all or key in named_for_refresh),
                     tuple(waived.get(key, ())),
+                    refresh_all or key in named_for_refresh,
                 )
                 for key, origin in _origins(outline, selection, chosen, excluded).items()
             }

@@ -87,6 +87,14 @@ class Load(Struct, frozen=True, kw_only=True):
     replace_by: tuple[str, ...] = ()
     # Whether its pre-operations may share a transaction with its write.
     transactions: bool = True
+    # Whether it is left alone if nothing has changed, and whether a refresh overrides that.
+    skip_unchanged: bool = False
+    forced: bool = False
+    # For a plan that is only shown: the tables that the run would write before this one.
+    written_first: frozenset[Target] = frozenset()
+    # Why it is not left alone, and the labels in which its jobs say what they were built from.
+    why: str = ""
+    job_labels: dict[str, str] = {}
     # The assertions that must pass before its new rows are visible.
     gate: tuple[Assertion, ...] = ()
     # For how long its rows are kept after a rebuild, and the command that puts them back, less the copy's name.

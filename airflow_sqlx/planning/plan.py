@@ -38,6 +38,7 @@ class Mode(StrEnum):
     ASSERTION = "assertion"
     SOURCE = "source"
     DISABLED = "disabled"
+    UNCHANGED = "unchanged"
     # Only in the report of a dry run.
     UNCHECKED = "unchecked"
 
@@ -58,10 +59,19 @@ class Cause(Enum):
     ASSERTION = Mode.ASSERTION, "its view must return no rows"
     SOURCE = Mode.SOURCE, "what reads it waits until it is fresh"
     DISABLED = Mode.DISABLED, "it is disabled, so nothing is sent"
+    UNCHANGED = Mode.UNCHANGED, "it, its SQL and all that it reads are as at its last build"
+    PASSED = Mode.UNCHANGED, "it has passed, and its SQL and all that it reads are as they were then"
 
     def __init__(self, mode: Mode, reason: str) -> None:
         self.mode = mode
         self.reason = reason
+
+
+def with_why(reason: str, why: str) -> str:
+    """Return an action's reason, with why `skip_unchanged` did not leave it out."""
+    if why and Cause.NOT_INCREMENTAL.reason in reason:
+        return reason.replace(Cause.NOT_INCREMENTAL.reason, why)
+    return f"{reason}; {why}" if why not in reason else reason
 
 
 class Phase(StrEnum):
@@ -119,6 +129,9 @@ class Plan(Struct, frozen=True, kw_only=True):
     # The scripts of the jobs that follow, where they are known already.
     later: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    # Under `skip_unchanged`, why the action runs, or what its last build billed if it does not.
+    why: str = ""
+    bytes_saved: int = 0
 
     @property
     def all_sql(self) -> str:
@@ -131,7 +144,7 @@ class Plan(Struct, frozen=True, kw_only=True):
 
     @property
     def reason(self) -> str:
-        return "; ".join((self.cause.reason, *self.notes))
+        return with_why("; ".join((self.cause.reason, *self.notes)), self.why)
 
     @property
     def commit_line(self) -> int | None:

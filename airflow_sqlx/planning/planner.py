@@ -93,7 +93,7 @@ def _may_start_again(action: Runnable, progress: Progress, mode: Mode) -> bool:
 def _plan_assertion(assertion: Assertion, lookups: Lookups) -> Plan:
     query = assertion.query
     if assertion.parent and (parent := lookups.table(assertion.parent)):
-        query = _over_every_partition(query, parent)
+        query = over_every_partition(query, parent)
     count = f"SELECT COUNT(*) AS failing_rows FROM {quote_name(assertion.target)}"
     parts = parts_of(Script(query=query, post_operations=(Sql(count),)))
     view = building.create(assertion, parts.query.text, replace_existing=True)
@@ -101,7 +101,7 @@ def _plan_assertion(assertion: Assertion, lookups: Lookups) -> Plan:
     return Plan(cause=Cause.ASSERTION, sql=sql, steps=steps, probe_sql=probe_of(parts).sql)
 
 
-def _over_every_partition(query: Sql, state: TableState) -> Sql:
+def over_every_partition(query: Sql, state: TableState) -> Sql:
     """A built-in assertion reads the whole table, which BigQuery may refuse to do without a partition filter."""
     for condition in table_layout.every_partition(state):
         query = query.bind({table: f"(SELECT * FROM `{table}` WHERE {condition})" for table in query.references})

@@ -50,6 +50,7 @@ class PlannedStep(Struct, frozen=True, array_like=True, gc=False):
     refresh: bool
     safeguard: Safeguard
     waived: tuple[str, ...] = ()
+    forced: bool = False
 
     def differs_from(self, action: Action) -> bool:
         """Return whether a deploy has changed the action."""
@@ -135,6 +136,7 @@ class PlannedRun:
         *,
         refresh: bool,
         waived: Collection[str] = (),
+        forced: bool = False,
         clearing: str = "",
         history_lost: bool = False,
     ) -> Load:
@@ -160,6 +162,8 @@ class PlannedRun:
             always_append=reload == "append",
             replace_by=reload.columns if isinstance(reload, ReplaceBy) else (),
             transactions=self._may_use_transaction(action),
+            skip_unchanged=self.project.options.skip_unchanged,
+            forced=forced,
             gate=tuple(each for each in checks if isinstance(each, Assertion)),
             keep_seconds=int(self.project.options.keep_before_rebuild.total_seconds()),
             restore_command=shlex.join(restore),
@@ -242,7 +246,9 @@ def planned_steps(compiled: CompiledProject, selected: Mapping[str, Selected]) -
     """Return the selected actions as they are now."""
     chosen = ((key, compiled.actions[key], step) for key, step in selected.items())
     return {
-        key: PlannedStep(str(action.target), _digest_of(action), step.refresh, Safeguard.of(action), step.waived)
+        key: PlannedStep(
+            str(action.target), _digest_of(action), step.refresh, Safeguard.of(action), step.waived, step.forced
+        )
         for key, action, step in chosen
     }
 

@@ -377,6 +377,7 @@ class ActionRun:
         return self._ledger.wait()
 
     def _announce(self, plan: Plan, job: JobReference | None) -> Report:
+        plan = replace(plan, why=self._load.why)
         self.report = Report(target=self._action.target, mode=plan.mode, reason=plan.reason, sql=plan.all_sql, job=job)
         level = logging.WARNING if plan.cause is Cause.REFRESHED and self._load.backfill is None else logging.INFO
         log.log(level, "%s: %s (%s)", self._action.target, plan.mode, plan.reason)

@@ -55,6 +55,8 @@ class _QueryStatistics(Resource, frozen=True):
     num_dml_affected_rows: int | None = None
     dml_stats: _DmlStatistics = _DmlStatistics()
     schema: Schema = Schema()
+    referenced_tables: list[dict[str, str]] = []
+    referenced_routines: list[dict[str, str]] = []
 
 
 class _Frame(Resource, frozen=True):

@@ -82,7 +82,7 @@ class JobLedger:
         """Return a request with the action's labels and reservation."""
         labels = dict(islice(self._action.labels.items(), _MOST_ACTION_LABELS))
         names = job_labels.name_labels(self._identity, self._action.target)
-        return Request(sql, labels | names, self._action.reservation)
+        return Request(sql, labels | names | self._load.job_labels, self._action.reservation)
 
     def wait(self) -> Job:
         """Wait for the last job, the only one that can still be running, and return it."""

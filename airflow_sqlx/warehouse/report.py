@@ -40,6 +40,8 @@ class Report(Struct, frozen=True, kw_only=True):
     bytes_billed: int | None = None
     # Set by a dry run, where the action's inputs exist: what a real run would scan.
     bytes_estimated: int | None = None
+    # Set under `skip_unchanged`: what its last build billed, if it was left alone, and else 0.
+    bytes_saved: int | None = None
     seconds: float = 0.0
     job: JobReference | None = None
     # Set for an assertion that ran.
@@ -49,6 +51,8 @@ class Report(Struct, frozen=True, kw_only=True):
     # The command that puts back the rows from before a rebuild.
     restore: str = ""
     warnings: tuple[str, ...] = ()
+    # Under `skip_unchanged`, the empty job to send once an asset event has told of these rows. None if one has.
+    event_marker: JobReference | None = None
     # None where repeating the action is harmless.
     success_marker: SuccessMarker | None = None
 
@@ -62,6 +66,11 @@ class Report(Struct, frozen=True, kw_only=True):
         }
         figures = "".join(f", {name}: {count:,}" for name, count in counts.items() if count is not None)
         return f"Done with {self.target} in {self.seconds:.1f} s{figures}."
+
+    @property
+    def is_news(self) -> bool:
+        """Whether the table's asset event is due: it was written now, or earlier with no event."""
+        return bool(self.job or self.event_marker)
 
     def as_dict(self) -> dict[str, Any]:
         """Return the fields that users see, as JSON's types."""

@@ -9,7 +9,7 @@ from airflow_sqlx.planning.columns import left_out
 from airflow_sqlx.planning.load import Load
 from airflow_sqlx.planning.metadata import unapplied_column_docs
 from airflow_sqlx.planning.modes import Runnable
-from airflow_sqlx.planning.plan import Cause, Mode, Plan, join_jobs
+from airflow_sqlx.planning.plan import Cause, Mode, Plan, join_jobs, with_why
 from airflow_sqlx.planning.table_state import TableState
 from airflow_sqlx.warehouse import job_errors
 from airflow_sqlx.warehouse.job_labels import read_plan
@@ -43,7 +43,7 @@ def report_of(
     return Report(
         target=action.target,
         mode=plan.mode,
-        reason="; ".join((plan.reason, *notes)),
+        reason=with_why("; ".join((plan.reason, *notes)), load.why),
         sql=join_jobs((*(job.sql for job in series if read_plan(job).more and not job.error), shown.sql)),
         wrote=built or not (counts.found and not counts.written),
         rows_written=state.num_rows if built and state else counts.written,

@@ -2,8 +2,10 @@
 
 import logging
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import datetime
+from functools import partial
 from hashlib import sha256
 from urllib.parse import urlsplit
 
@@ -38,6 +40,7 @@ from airflow_sqlx.warehouse.report import JobReference, Report
 from airflow_sqlx.warehouse.rest import Api, ApiError, Backoff
 from airflow_sqlx.warehouse.rows import Rows, rows_of_job, stored_rows
 from airflow_sqlx.warehouse.shared_state import SharedStates
+from airflow_sqlx.warehouse.skipping import Skipping, send_marker
 from airflow_sqlx.warehouse.stand_ins import Catalog
 from airflow_sqlx.warehouse.table_history import TableHistory
 from airflow_sqlx.warehouse.tables import Tables, TargetTable
@@ -95,7 +98,8 @@ class Warehouse:
             record = read_record(table.state.labels) if table.state else None
             if record and record.pending:
                 record = record.with_date(record.pending.moment, record.pending.date_key)
-            return self._preview(resolved, table, load, Precautions(load, repeat=repeat_for(record, load)))
+            preview = partial(self._preview, resolved, table, load, Precautions(load, repeat=repeat_for(record, load)))
+            return self._skipping(self._resolve(action), load).plan(preview) if load.skip_unchanged else preview()
 
     def validate(self, action: Action, load: Load, upstream: Catalog) -> tuple[Report, Catalog]:
         """Have BigQuery check the action against what `upstream` would have made, and return what it would make.
@@ -137,10 +141,17 @@ class Warehouse:
             identity=identity, load=self._resolve_load(load), on_plan=on_plan, wait=wait, waited_for=waited_for
         )
         action_run = None
+
+        def send(table: TargetTable, load: Load) -> Report:
+            nonlocal action_run
+            action_run = ActionRun(resolved, table, self._tables, self._jobs, replace(options, load=load))
+            return action_run.run()
+
         with self._explaining(action, load, lambda: action_run.report if action_run else None):
             resolved = self._resolve(action)
-            action_run = ActionRun(resolved, self._target_table(resolved), self._tables, self._jobs, options)
-            return action_run.run()
+            if load.skip_unchanged:
+                return self._skipping(resolved, load).run(send, deferred=waited_for is not None)
+            return send(self._target_table(resolved), options.load)
 
     def newest_data(self, source: Action, column: str | None, since: datetime | None, load: Load) -> datetime | None:
         """Return the time of a source's newest data, or None if it has none since then. Raise SourceMissing."""
@@ -193,6 +204,11 @@ class Warehouse:
         """Send the marker of a task that runs many actions. After it, a clear runs those that have succeeded again."""
         with _calling("record the task's success"):
             send_success_marker(self._jobs, task_markers(self._jobs, identity, self._location)[1])
+
+    def mark_events(self, markers: list[JobReference]) -> None:
+        """Send reports' event markers. Until then, a run that finds such a table unchanged still emits its event."""
+        with _calling("record the asset events"), ThreadPoolExecutor(8) as pool:
+            list(pool.map(partial(send_marker, self._jobs), markers))
 
     def remember(self, key: str, value: str) -> str:
         """Store a label's value under `key` in the job history, unless one is there. Return the one that is."""
@@ -259,6 +275,11 @@ class Warehouse:
         lookups = WarehouseLookups(self._tables, self._jobs, table.location)
         cause = choose_mode(action, table.state, refresh=load.refresh)
         return plan_action(action, table.state, lookups, cause, precautions=precautions, transactions=load.transactions)
+
+    def _skipping(self, action: Runnable, load: Load) -> Skipping:
+        return Skipping(
+            action, self._target_table(action), self.api, self._tables, self._jobs, self._resolve_load(load)
+        )
 
     def _target_table(self, action: Runnable) -> TargetTable:
         texts = action.statements if isinstance(action, Operation) else [_query_of(action)]

@@ -159,14 +159,19 @@ class Tables:
         """Change the table's metadata, provided that it is still as in `state`."""
         return self._api.call("PATCH", _path(target), TableState, body=changes, etag=state.etag)
 
-    def patch_unless_changed(self, target: Target, state: TableState, changes: dict[str, object]) -> TableState:
+    def patch_unless_changed(
+        self, target: Target, state: TableState, changes: dict[str, object], times: dict[int, int] | None = None
+    ) -> TableState:
         """Change the table's metadata, or raise a 412 if what we read of it has changed since `state`.
 
-        BigQuery also answers 412 where nothing has.
+        BigQuery also answers 412 where nothing has. `times` gains the time that the patch left, with the one before.
         """
         for conflicts in range(1, _MOST_CONFLICTS + 1):
             try:
-                return self.patch(target, state, changes)
+                patched = self.patch(target, state, changes)
+                if times is not None:
+                    times[patched.last_modified_time] = state.last_modified_time
+                return patched
             except ApiError as error:
                 if error.status != 412:
                     raise
@@ -176,6 +181,21 @@ class Tables:
                     raise
                 state = now
         return self.patch(target, replace(state, etag=""), changes)
+
+    def patch_if_untouched(self, target: Target, state: TableState, changes: dict[str, object]) -> TableState | None:
+        """Change the table's metadata. Return None, with nothing changed, if even its rows may have since `state`."""
+        etag = state.etag
+        for conflicts in range(1, _MOST_CONFLICTS + 1):
+            try:
+                return self.patch(target, replace(state, etag=etag), changes)
+            except ApiError as error:
+                if error.status != 412:
+                    raise
+            self._api.backoff.pause(conflicts)
+            if (now := self.get(target)) is None or now.last_modified_time != state.last_modified_time:
+                break
+            etag = now.etag
+        return None
 
     def set_labels(self, target: Target, labels: dict[str, str], state: TableState) -> TableState:
         """Add labels to the table, whatever else has changed since `state` was read."""
@@ -236,6 +256,8 @@ class TargetTable:
         self.state: TableState | None = None
         self._tables = tables
         self._target = action.target
+        # The `lastModifiedTime` from before each patch of ours, by the one that it left.
+        self._patched: dict[int, int] = {}
         self._has_table = not isinstance(action, Operation) or action.has_output
         self._uses_dataset = self._has_table or _names_dataset(action)
         self.look_up()
@@ -266,8 +288,14 @@ class TargetTable:
 
     def patch(self, changes: dict[str, object]) -> None:
         """Change the metadata of the table, if it exists and there are any changes."""
-        if self.state and changes:
-            self.state = self._tables.patch_unless_changed(self._target, self.state, changes)
+        if (before := self.state) and changes:
+            self.state = self._tables.patch_unless_changed(self._target, before, changes, self._patched)
+
+    def before_own_patches(self, last_modified_time: int) -> int:
+        """Return the table's time without what `patch` has added to it."""
+        while self._patched.get(last_modified_time, last_modified_time) < last_modified_time:
+            last_modified_time = self._patched[last_modified_time]
+        return last_modified_time
 
     def update(self, changes_for: Callable[[TableState], dict[str, object]]) -> None:
         """Change the metadata of the table, if it exists, working the changes out again if another writer got first."""

@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from functools import partial
 from textwrap import indent
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -25,11 +24,10 @@ from airflow_sqlx.cli.selection_flags import (
 from airflow_sqlx.cli.terminal import aligned, say, say_json
 from airflow_sqlx.errors import SqlxError
 from airflow_sqlx.graph.selection import Origin
+from airflow_sqlx.planning.plan import Plan
 from airflow_sqlx.runs.listing import describe
+from airflow_sqlx.runs.previews import preview
 from airflow_sqlx.runs.run_plan import PlannedRun
-
-if TYPE_CHECKING:
-    from airflow_sqlx.warehouse.session import Warehouse
 
 _ERROR = "error"
 
@@ -41,6 +39,7 @@ class _Entry(msgspec.Struct):
     mode: str
     reason: str
     sql: str = ""
+    bytes_saved: int = 0
 
 
 def add_arguments(parser: Parser) -> None:
@@ -60,7 +59,8 @@ def execute(args: Namespace) -> int:
     chosen = choose(compiled, by_name(selection_from(args), args, project, compiled, planned.facts.clock))
     with connect(args, project, compiled.graph) as warehouse, ThreadPoolExecutor(args.jobs) as pool:
         planned = deferred(args, planned, chosen.steps, warehouse)
-        entries = list(pool.map(partial(_plan, warehouse, planned, chosen), chosen.steps))
+        plans = preview(warehouse, planned, chosen.steps, chosen.dependencies(), pool)
+    entries = [_entry(planned, chosen, action_id, plan) for action_id, plan in plans.items()]
     if args.json:
         say_json(msgspec.json.encode(entries))
     else:
@@ -68,14 +68,12 @@ def execute(args: Namespace) -> int:
     return 1 if any(entry.mode == _ERROR for entry in entries) else 0
 
 
-def _plan(warehouse: "Warehouse", planned: PlannedRun, chosen: Chosen, action_id: str) -> _Entry:
+def _entry(planned: PlannedRun, chosen: Chosen, action_id: str, plan: Plan | SqlxError) -> _Entry:
     action, step = planned.compiled.actions[action_id], chosen.steps[action_id]
     entry = partial(_Entry, action_id, str(action.target), step.origin)
-    try:
-        plan = warehouse.plan(action, planned.load(action_id, refresh=step.refresh, waived=step.waived))
-    except SqlxError as error:
-        return entry(_ERROR, str(error))
-    return entry(plan.mode, "; ".join((plan.reason, *plan.warnings)), plan.all_sql)
+    if isinstance(plan, SqlxError):
+        return entry(_ERROR, str(plan))
+    return entry(plan.mode, "; ".join((plan.reason, *plan.warnings)), plan.all_sql, plan.bytes_saved)
 
 
 def _lines(entries: list[_Entry], *, with_sql: bool) -> list[str]:

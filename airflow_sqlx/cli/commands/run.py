@@ -14,7 +14,15 @@ from airflow_sqlx.cli.connection_flags import add_connection_arguments, connect
 from airflow_sqlx.cli.defer_flags import add_defer_argument, deferred
 from airflow_sqlx.cli.locking import DAG_ID, lock_tables
 from airflow_sqlx.cli.parsing import Parser, UsageError, duration, whole_number
-from airflow_sqlx.cli.progress import Progress, bytes_billed, bytes_estimated, dry_run_summary, summary, tables_written
+from airflow_sqlx.cli.progress import (
+    Progress,
+    bytes_billed,
+    bytes_estimated,
+    bytes_saved,
+    dry_run_summary,
+    summary,
+    tables_written,
+)
 from airflow_sqlx.cli.project_flags import add_project_arguments, open_project, show_warnings
 from airflow_sqlx.cli.run_dates import (
     add_range_arguments,
@@ -236,6 +244,7 @@ class _Command:
                 "dry_run": self._args.dry_run,
                 "seconds": round(seconds, 3),
                 "bytes_billed": bytes_billed(results),
+                "bytes_saved": bytes_saved(results),
                 "bytes_estimated": bytes_estimated(results) if self._args.dry_run else None,
                 "actions": self._entries,
             }

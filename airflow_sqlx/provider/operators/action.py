@@ -21,7 +21,7 @@ from airflow_sqlx.provider.compat.sdk import (
 from airflow_sqlx.provider.compat.task_view import TaskView
 from airflow_sqlx.provider.dags.assets import holds_data, lineage
 from airflow_sqlx.provider.operators.alerts import send_alerts
-from airflow_sqlx.provider.operators.base import SqlxOperator
+from airflow_sqlx.provider.operators.announcing import AnnouncingOperator
 from airflow_sqlx.provider.operators.connection import Connection
 from airflow_sqlx.provider.operators.links import JobLink, TableLink
 from airflow_sqlx.provider.operators.plan import WAITING_KEY, SqlxPlanOperator, plan_of
@@ -45,7 +45,7 @@ _DEFERRED_JOB_KEY = "deferred_job"
 _SCHEMAS_KEY = "dry_run_schemas"
 
 
-class SqlxActionOperator(SqlxOperator):
+class SqlxActionOperator(AnnouncingOperator):
     """Runs one action on BigQuery. Whether it rebuilds or writes incrementally is decided when it runs."""
 
     # `sql` is empty while Airflow renders templates, and filled in afterwards, so it is shown and never rendered.
@@ -142,8 +142,9 @@ class SqlxActionOperator(SqlxOperator):
         self._push_report(context)
         if self.report and self.report.restore:
             self.log.info("To put back the rows from before the rebuild: %s", self.report.restore)
-        if self.report and self.report.job:
+        if self.report and self.report.is_news:
             self.log.info("%s", self.report.summary())
+            self.mark_on_success(project_run, [self.report.event_marker])
             for outlet in self.outlets:
                 context["outlet_events"][outlet].extra["sqlx"] = planned.facts.dates
         else:
@@ -165,6 +166,7 @@ class SqlxActionOperator(SqlxOperator):
             self.action_id,
             refresh=step.refresh,
             waived=step.waived,
+            forced=step.forced,
             clearing=run.clearing,
             history_lost=run.history_lost,
         )

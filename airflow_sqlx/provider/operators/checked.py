@@ -3,13 +3,14 @@
 from typing import Any
 
 from airflow_sqlx.provider.compat.sdk import AirflowSkipException, Context
-from airflow_sqlx.provider.operators.base import SqlxOperator
+from airflow_sqlx.provider.operators.announcing import AnnouncingOperator
 from airflow_sqlx.provider.operators.plan import SqlxPlanOperator, plan_of
 from airflow_sqlx.provider.operators.reports import REPORT_KEY
 from airflow_sqlx.provider.operators.task_failure import failing_the_task
+from airflow_sqlx.warehouse.report import JobReference
 
 
-class SqlxCheckedOperator(SqlxOperator):
+class SqlxCheckedOperator(AnnouncingOperator):
     """Follows an action and the assertions that block its readers, and has the action's outlet."""
 
     custom_operator_name = "Checked"
@@ -26,9 +27,12 @@ class SqlxCheckedOperator(SqlxOperator):
         from airflow_sqlx.provider.operators.project_run import ProjectRun
 
         report = context["ti"].xcom_pull(task_ids=self._action_task_id, key=REPORT_KEY)
-        if not (report and report.get("job") and not report["error"]):
+        if not (report and (report.get("job") or report.get("event_marker")) and not report["error"]):
             raise AirflowSkipException("This run has not written the table.")
         with failing_the_task(context):
-            dates = ProjectRun(plan_of(self.dag, self._plan_task_id), context).dates(self.action_id)
+            project_run = ProjectRun(plan_of(self.dag, self._plan_task_id), context)
+            dates = project_run.dates(self.action_id)
+        if marker := report.get("event_marker"):
+            self.mark_on_success(project_run, [JobReference(**marker)])
         for outlet in self.outlets:
             context["outlet_events"][outlet].extra["sqlx"] = dates

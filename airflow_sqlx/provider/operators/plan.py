@@ -9,6 +9,7 @@ from airflow_sqlx.provider.compat.dag_building import PLAN_LINKS, add_tag
 from airflow_sqlx.provider.compat.sdk import DAG, Context
 from airflow_sqlx.provider.dags.assets import has_asset
 from airflow_sqlx.provider.dags.manifest import DAG_TAG, Manifest
+from airflow_sqlx.provider.operators.announcing import AnnouncingOperator
 from airflow_sqlx.provider.operators.base import SqlxOperator
 from airflow_sqlx.provider.operators.task_failure import failing_the_task
 from airflow_sqlx.runs.parameters import VarRules
@@ -81,7 +82,7 @@ class SqlxPlanOperator(SqlxOperator):
             ProjectRun(self, context).start()
 
 
-class SqlxFinishOperator(SqlxOperator):
+class SqlxFinishOperator(AnnouncingOperator):
     """Ends a project's part of a run: releases its tables, and fails if a planned task never ran."""
 
     custom_operator_name = "Finish"

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from airflow_sqlx.provider.compat.dag_building import callbacks
 from airflow_sqlx.provider.compat.sdk import Context
 from airflow_sqlx.provider.dags.assets import lineage
-from airflow_sqlx.provider.operators.base import SqlxOperator
+from airflow_sqlx.provider.operators.announcing import AnnouncingOperator
 from airflow_sqlx.provider.operators.plan import SqlxPlanOperator, plan_of
 from airflow_sqlx.provider.operators.task_failure import failing_the_task
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from airflow_sqlx.provider.operators.project_task import ProjectTask
 
 
-class SqlxProjectOperator(SqlxOperator):
+class SqlxProjectOperator(AnnouncingOperator):
     """Runs the run's actions side by side, as the command line does."""
 
     custom_operator_name = "Project"

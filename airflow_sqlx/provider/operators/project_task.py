@@ -7,13 +7,13 @@ from contextlib import closing, nullcontext
 from functools import partial
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from airflow_sqlx.graph.outline import restrict
 from airflow_sqlx.planning.load import Load
-from airflow_sqlx.provider.compat.sdk import BaseOperator
 from airflow_sqlx.provider.dags.assets import Assets
 from airflow_sqlx.provider.operators.alerts import send_alerts
+from airflow_sqlx.provider.operators.announcing import AnnouncingOperator
 from airflow_sqlx.provider.operators.plan import PROJECT_TASK_ID
 from airflow_sqlx.provider.operators.project_run import ProjectRun
 from airflow_sqlx.provider.operators.reports import BATCH_KEY, REPORT_KEY, stored_report
@@ -23,6 +23,7 @@ from airflow_sqlx.runs.failing_rows import failing_rows
 from airflow_sqlx.runs.run_plan import PlannedRun, PlannedStep
 from airflow_sqlx.runs.scheduling import schedule
 from airflow_sqlx.warehouse.errors import ActionFailed
+from airflow_sqlx.warehouse.report import JobReference
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ class ProjectTask:
     earlier try has finished it. Its jobs have the ids that a task of its own would give them.
     """
 
-    def __init__(self, operator: BaseOperator, project_run: ProjectRun) -> None:
+    def __init__(self, operator: AnnouncingOperator, project_run: ProjectRun) -> None:
         self.results: dict[str, Result] = {}
         self._operator = operator
         self._project_run = project_run
@@ -63,10 +64,13 @@ class ProjectTask:
         counts = Counter(result.status for result in self.results.values())
         log.info("%s.", ", ".join(f"{count} {status}" for status, count in counts.items()) or "Nothing to run")
         report = stored_report(None, "", str(error or "")) | {"counts": dict(counts), "ready": ready}
-        self._run.ti.xcom_push(REPORT_KEY, report)
+        reports = (self.results[key].report for key in ready)
+        markers = [each.event_marker for each in reports if each and each.event_marker]
+        self._run.ti.xcom_push(REPORT_KEY, report | {"event_markers": list(map(asdict, markers))})
         if error:
             raise error
         _announce(self._operator, project_run, ready, planned.facts.dates)
+        self._operator.mark_on_success(project_run, markers)
 
     def stop(self) -> None:
         """Start nothing more, and cancel the jobs in flight. It may be called from a signal handler."""
@@ -134,12 +138,12 @@ class ProjectTask:
         return ActionFailed("\n".join(lines), retryable=stopped or any(result.retryable for result in failed))
 
     def _ready_tables(self, planned: PlannedRun) -> dict[str, str]:
-        """Return the job of each action that has written, and whose blocking assertions in this run have passed."""
+        """Return an id for the rows of each action whose event is due, and whose blocking assertions have passed."""
         results, blocking = self.results, planned.compiled.blocking
         return {
-            key: result.report.job.id
+            key: job.id
             for key, result in results.items()
-            if result.passed and result.report and result.report.job
+            if result.passed and result.report and (job := result.report.event_marker or result.report.job)
             if all(results[check].passed for check in blocking.get(key, ()) if check in results)
         }
 
@@ -175,23 +179,26 @@ class _Batches:
             self._reports, self._running, self._count, self._pushed = {}, running, self._count + 1, time.monotonic()
 
 
-def announce_after_failure(finish: BaseOperator, project_run: ProjectRun) -> None:
+def announce_after_failure(finish: AnnouncingOperator, project_run: ProjectRun) -> None:
     """Have `finish` emit the asset events of the tables that a failed task has written. Only a success emits any."""
     run, task_id = project_run.run, project_run.plan_task.prefix + PROJECT_TASK_ID
     report = run.ti.xcom_pull(task_ids=task_id, key=REPORT_KEY)
     ready = report["ready"] if report and run.task_states([task_id]).get(task_id) == "failed" else {}
     run.ti.xcom_push(_ANNOUNCED_KEY, list(ready.values()))
     _keep_outlets(finish, project_run, list(ready), project_run.dates(None) if ready else {})
+    finish.mark_on_success(project_run, (JobReference(**each) for each in report["event_markers"]) if ready else ())
 
 
-def _announce(operator: BaseOperator, project_run: ProjectRun, ready: dict[str, str], dates: dict[str, Any]) -> None:
+def _announce(
+    operator: AnnouncingOperator, project_run: ProjectRun, ready: dict[str, str], dates: dict[str, Any]
+) -> None:
     ti, finish_id = project_run.run.ti, project_run.plan_task.finish_task_id
     earlier = set((ti.try_number > 1 and ti.xcom_pull(task_ids=finish_id, key=_ANNOUNCED_KEY)) or ())
     _keep_outlets(operator, project_run, [key for key, job in ready.items() if job not in earlier], dates)
 
 
 def _keep_outlets(
-    operator: BaseOperator, project_run: ProjectRun, action_ids: list[str], dates: dict[str, Any]
+    operator: AnnouncingOperator, project_run: ProjectRun, action_ids: list[str], dates: dict[str, Any]
 ) -> None:
     """Leave a task only these actions' outlets. Airflow emits an event for each that it has when it succeeds."""
     parsed = project_run.plan_task.project.parsed

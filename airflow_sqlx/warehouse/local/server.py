@@ -106,6 +106,7 @@ def patch_emulator() -> None:
     cache_metadata()
     runpy.run_path(str(Path(__file__).with_name("patches.py")))
     runpy.run_path(str(Path(__file__).with_name("undo_patches.py")))
+    runpy.run_path(str(Path(__file__).with_name("change_times.py")))
 
     sys.path.append(str(Path(__file__).parent))
     importlib.import_module("rewrites").install()
