@@ -11,8 +11,8 @@ class Twins:
 
     def __init__(self, skipping, plain, seed):
         self.shops, self.random, self.log, self.next_id = (skipping, plain), random.Random(seed), [], 10
-        self.kinds = {f"m{n}": self.random.choice(KINDS) for n in range(6)}
-        self.bodies = {}
+        self.kinds = {"m0": "table"} | {f"m{n}": self.random.choice(KINDS) for n in range(1, 5)}
+        self.bodies, self.function_reads = {}, ""
         self.skipped = 0
         skipping.write({"airflow.yaml": "skip_unchanged: true"})
         self.execute(
@@ -23,18 +23,22 @@ class Twins:
         for name in self.kinds:
             self.model(name)
 
-    def play(self, rounds):
-        """Run both, compare their tables, and change something, so many times."""
-        changes = (
-            *(self.source, self.source, self.function, self.inner_view, self.table_function, self.outer_view),
-            *(self.model, self.description, self.hand_edit, self.partial_run),
-        )
-        for _ in range(rounds):
-            self.run()
-            found, wanted = ({name: shop.rows(name) for name in self.kinds} for shop in self.shops)
-            assert found == wanted, "\n".join(self.log)
-            for change in self.random.sample(changes, self.random.choice((0, 1, 1, 2))):
-                change()
+    def play(self):
+        """Make each kind of change, in any order and mostly alone, so that one does not hide another."""
+        changes = [self.source, self.function, self.inner_view, self.table_function, self.outer_view]
+        changes += [self.model, self.description, self.hand_edit]
+        self.run_and_compare()
+        for change in self.random.sample(changes, len(changes)):
+            change()
+            if self.random.random() < 0.25:
+                self.random.choice([*changes, self.partial_run, self.partial_run])()
+            self.run_and_compare()
+
+    def run_and_compare(self):
+        self.run()
+        rows = " UNION ALL ".join(f"SELECT '{name}', id, n FROM {{ds}}.{name}" for name in self.kinds)
+        found, wanted = (sorted(shop.execute(rows), key=repr) for shop in self.shops)
+        assert found == wanted, "\n".join(self.log)
 
     def run(self, *flags):
         self.log.append(f"run {flags}")
@@ -49,7 +53,7 @@ class Twins:
 
     def number(self):
         # From few values, so that a definition often comes back, or is replaced by its like.
-        return self.random.randint(1, 3)
+        return self.random.randint(1, 5)
 
     def any_source(self):
         return "{ds}." + self.random.choice(SOURCES)
@@ -65,7 +69,10 @@ class Twins:
         self.execute(self.random.choice(statements))
 
     def function(self):
-        value = self.random.choice((self.number(), f"(SELECT MAX(n) FROM {self.any_source()})"))
+        # Mostly only its arithmetic changes, which no table's metadata shows.
+        if not self.function_reads or self.random.random() < 0.25:
+            self.function_reads = self.random.choice(("0", f"(SELECT MAX(n) FROM {self.any_source()})"))
+        value = f"{self.number()} + {self.function_reads}"
         self.execute(f"CREATE OR REPLACE FUNCTION {{ds}}.f(x INT64) AS (x + {value})")
 
     def table_function(self):
@@ -89,6 +96,7 @@ class Twins:
         )
         rows = " UNION ALL ".join(f"SELECT id, n FROM {each}" for each in inputs)
         value = self.random.choice((f"n * {self.number()}", "{ds}.f(n)"))
+        value = "{ds}.f(n)" if name == "m0" else value
         new = "${when(incremental(), `WHERE id > (SELECT IFNULL(MAX(id), -1) FROM ${self()})`)}"
         where = new if self.kinds[name] == "watermark" else ""
         self.bodies[name] = (
@@ -106,8 +114,8 @@ class Twins:
             shop.write(**{name: source})
 
     def hand_edit(self):
-        for name in self.random.sample([name for name, kind in self.kinds.items() if kind != "view"] or SOURCES, 1):
-            self.execute(f"UPDATE {{ds}}.{name} SET n = n + 100 WHERE TRUE")
+        name = self.random.choice([name for name, kind in self.kinds.items() if kind not in ("view", "watermark")])
+        self.execute(f"UPDATE {{ds}}.{name} SET n = n + 100 WHERE TRUE")
 
     def partial_run(self):
         self.run("--actions", self.random.choice(list(self.kinds)))

@@ -16,5 +16,5 @@ def test_the_tables_equal_those_of_a_run_that_skips_nothing(
 ):
     monkeypatch.setenv("BIGQUERY_EMULATOR_HOST", warehouse_url)
     twins = Twins(*(Shop(tmp_path / name, f"{dataset}_{name}", bigquery, capsys) for name in ("on", "off")), seed)
-    twins.play(rounds=6)
+    twins.play()
     assert twins.skipped, "nothing was skipped, so nothing was tested"

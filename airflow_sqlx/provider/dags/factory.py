@@ -58,6 +58,7 @@ class SqlxDag(ProjectDag):
     :param assets: Give tasks inlets and outlets. On by default.
     :param allow_overlapping_runs: Let runs write the same tables at the same time.
     :param transactions: Let a table's pre-operations on its own rows share a transaction with its write.
+    :param skip_unchanged: Leave alone a table that a rebuild would not change.
     :param reloads: By table, what loading a date again does: `{"replace_by": column}`, or `"append"`. By default it
         adds the rows that are missing.
     :param keep_before_rebuild: How long an incremental table's rows are kept after a rebuild. By default, seven days.
@@ -98,6 +99,7 @@ class SqlxDag(ProjectDag):
         assets: bool = _FROM_FILE,
         allow_overlapping_runs: bool = _FROM_FILE,
         transactions: bool = _FROM_FILE,
+        skip_unchanged: bool = _FROM_FILE,
         reloads: dict[str, Literal["append"] | dict[str, str | Sequence[str]]] = _FROM_FILE,
         keep_before_rebuild: timedelta | str | float = _FROM_FILE,
         sources: dict[str, dict[str, Any]] = _FROM_FILE,
@@ -173,6 +175,7 @@ class SqlxTaskGroup(TaskGroup):
     :param assets: Give tasks inlets and outlets. On by default.
     :param allow_overlapping_runs: Let runs write the same tables at the same time.
     :param transactions: Let a table's pre-operations on its own rows share a transaction with its write.
+    :param skip_unchanged: Leave alone a table that a rebuild would not change.
     :param reloads: By table, what loading a date again does: `{"replace_by": column}`, or `"append"`. By default it
         adds the rows that are missing.
     :param keep_before_rebuild: How long an incremental table's rows are kept after a rebuild. By default, seven days.
@@ -212,6 +215,7 @@ class SqlxTaskGroup(TaskGroup):
         assets: bool = _FROM_FILE,
         allow_overlapping_runs: bool = _FROM_FILE,
         transactions: bool = _FROM_FILE,
+        skip_unchanged: bool = _FROM_FILE,
         reloads: dict[str, Literal["append"] | dict[str, str | Sequence[str]]] = _FROM_FILE,
         keep_before_rebuild: timedelta | str | float = _FROM_FILE,
         sources: dict[str, dict[str, Any]] = _FROM_FILE,
