@@ -35,7 +35,7 @@ def test_the_limit_is_for_one_run_however_long_the_queue_was(plan_ahead, hours_a
         task_states=lambda *_: {"ahead": {"plan": plan_ahead, "finish": None}},
         first_reschedule_date=lambda: hours_ago(18),
     )
-    ti = SimpleNamespace(dag_id="dag", run_id="own")
+    ti = SimpleNamespace(dag_id="dag", run_id="own", xcom_push=lambda *_: None)
     dag_run = SimpleNamespace(start_date=hours_ago(18), logical_date=hours_ago(100))
     run = SimpleNamespace(airflow=airflow, ti=ti, dag_run=dag_run, run_type="backfill")
     with pytest.raises(outcome, match="wait_timeout" if outcome is SqlxError else None):

@@ -182,7 +182,10 @@ def run_merge(original: Function, cursor: Any, tree: Any, context: Any) -> Any:
 
 def check_table(original: Function, tree: Any, table: Any, is_target: bool) -> None:
     """Check a table reference, except a filtered MERGE's target: the emulator splits a MERGE and loses the filter."""
-    if table.name != filtered_merge_target.get():
+    if table.meta.get("cloned"):
+        # A clone or a copy is no query, and needs no partition filter.
+        original(exp.Drop(), table, True)
+    elif table.name != filtered_merge_target.get():
         original(tree, table, is_target)
 
 

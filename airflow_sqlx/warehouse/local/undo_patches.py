@@ -34,7 +34,11 @@ def run_sql(interpreter: Any, statement: Any) -> None:
 def normalise(tree: Any) -> Any:
     """Prepare a statement. sqlglot reads a clone's OPTIONS only ahead of its source, and BigQuery has them last."""
     found = isinstance(tree, exp.Command) and _OPTIONS_LAST.fullmatch(tree.text("this") + tree.text("expression"))
-    return _normalise(translate.parse(found.expand(r"\1 \3 \2"))[0] if found else tree)
+    tree = _normalise(translate.parse(found.expand(r"\1 \3 \2"))[0] if found else tree)
+    if clone := tree.args.get("clone"):
+        # For `patches.check_table`, which sees only the SELECT that the emulator makes of it.
+        clone.this.meta["cloned"] = True
+    return tree
 
 
 def apply_ddl(tree: Any, project: str, dataset: str, evaluate: Any) -> None:
