@@ -30,7 +30,7 @@ if "worker" in sys.argv:
 
     @import_modules.connect
     def preload(**_):
-        import airflow.providers.google.cloud.hooks.bigquery, sqlglot.dialects.bigquery
+        import sqlglot.dialects.bigquery
         import airflow_sqlx.provider.dags.loader, airflow_sqlx.provider.operators.project_run
 
 if "triggerer" in sys.argv:
@@ -41,13 +41,13 @@ if "triggerer" in sys.argv:
     url = os.environ["BIGQUERY_EMULATOR_HOST"] + "/bigquery/v2"
     gcloud.aio.bigquery.bigquery.init_api_root = lambda *_: (True, url)
 """
-# Google's hook cannot be imported as early as Airflow's settings are.
+# Airflow's configuration cannot be read as early as its local settings are.
 _PRELOAD_PLUGIN = """
 import sys
 from airflow.configuration import conf
 
 if {"scheduler", "backfill"} & set(sys.argv) and conf.get("core", "executor") == "LocalExecutor":
-    import airflow.providers.google.cloud.hooks.bigquery, sqlglot.dialects.bigquery
+    import sqlglot.dialects.bigquery
 """
 
 
