@@ -73,6 +73,8 @@ class Load(Struct, frozen=True, kw_only=True):
     # and the time of the task's last success marker, in milliseconds since the epoch.
     may_be_done: bool = False
     marked_at: int = 0
+    # When that task last wrote anything upstream. An earlier try's build or check from before then is out of date.
+    upstream_written_at: int = 0
 
     # Whether the action's rows depend on the run's date.
     dated: bool = False

@@ -64,8 +64,8 @@ class Runner:
     # Set for a dry run.
     dry_runs: DryRuns | None
     retries: int
-    # Adds what only an Airflow task knows of a try.
-    adapt: Callable[[Load], Load] = lambda load: load
+    # Adds what only an Airflow task knows of an action's try.
+    adapt: Callable[[str, Load], Load] = lambda _, load: load
     # When each action in flight began.
     started: dict[str, float] = field(default_factory=dict)
     # When the wait for each source began.
@@ -101,6 +101,7 @@ class Runner:
             return check_source(self.warehouse, self.run, action_id, waited, dry_run=bool(self.dry_runs))
         if self.dry_runs:
             return self.dry_runs.check(action_id)
-        load = self.adapt(self.run.load(action_id, refresh=step.refresh, waived=step.waived, forced=step.forced))
+        load = self.run.load(action_id, refresh=step.refresh, waived=step.waived, forced=step.forced)
+        load = self.adapt(action_id, load)
         # No success marker is sent, so that the same run id again repeats no write.
         return self.warehouse.run(action, replace(self.identity, task_id=self.identity.task_id + action_id), load)

@@ -76,7 +76,7 @@ def _follow(levels: list[_Level], word: str, before: list[str], *, table_is_due:
         return table_is_due
     if word in (")", "]") and levels[1:]:
         levels.pop()
-    elif word in _AFTER_TABLES:
+    elif word in _AFTER_TABLES or (before[-1:], word) == (["|"], ">"):
         level.lists_tables = False
     elif word == "FROM" and (level.opened_by == "EXTRACT" or before[-2:] in (["IS", "DISTINCT"], ["NOT", "DISTINCT"])):
         return False

@@ -58,6 +58,7 @@ def without_comments(sql: str, *, keep_strings: bool) -> str:
 
 def mentions(sql: str, target: Target, *, in_strings: bool = False) -> bool:
     """Return whether the code names the table, with or without its project, however it is quoted."""
-    path = rf"(?:{re.escape(target.project)}\.)?{re.escape(target.dataset)}\.{re.escape(target.name)}"
+    dot = r"\s*\.\s*"
+    path = f"(?:{re.escape(target.project)}{dot})?{re.escape(target.dataset)}{dot}{re.escape(target.name)}"
     code = without_comments(sql, keep_strings=in_strings).replace("`", "")
     return re.search(rf"(?<![\w.-]){path}(?![\w-])", code) is not None

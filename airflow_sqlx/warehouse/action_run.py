@@ -159,6 +159,8 @@ class ActionRun:
             self._start_adding_own_date()
         if job.error or plan.more:
             return None
+        if isinstance(self._action, Assertion) and not was_running and self._failing_rows(job):
+            return None
         self._announce(plan, job.reference)
         return self._succeed(plan)
 
@@ -169,7 +171,8 @@ class ActionRun:
         if any(self._undone(job) and self._ledger.wrote(job) for job in series):
             return False
         if self._harmless:
-            return not (job_labels.was_before_clear(last, self._load) or self._edited(last))
+            is_behind = last.statistics.creation_time < self._load.upstream_written_at
+            return not (is_behind or job_labels.was_before_clear(last, self._load) or self._edited(last))
         other_refresh = self._load.refresh and job_labels.was_for_other_refresh(last, self._ledger.build_key)
         if other_refresh and self._cause.mode is Mode.REBUILD:
             return False
@@ -526,8 +529,11 @@ class ActionRun:
         )
         return holds_rows(action) or bool(action.columns) or overrides_labels
 
+    def _failing_rows(self, job: Job) -> int:
+        return int(self._jobs.results(job).rows[0].cells[0].value or 0)
+
     def _check_assertion(self, report: Report, job: Job) -> Report:
-        count = int(self._jobs.results(job).rows[0].cells[0].value or 0)
+        count = self._failing_rows(job)
         report = replace(report, failing_rows=count)
         if count:
             verdict = f"the assertion returned {count:,} {'rows' if count > 1 else 'row'}. Query that view to see them."

@@ -114,6 +114,8 @@ class InputLookups:
             raise Doubt(f"it reads {target}, which was not found")
         if reason := why_rows_may_drift(state):
             raise Doubt(f"it reads {target}, which {reason}")
+        if state.location and self._location and state.location.lower() != self._location.lower():
+            raise Doubt(f"it reads {target} from another location, through a copy that may lag")
         row_policies = [] if state.definition else self._lookups.row_policies(target, state)
         if controls := controls_of(state, row_policies):
             raise Doubt(f"what it sees of {target} depends on {min(controls)}")

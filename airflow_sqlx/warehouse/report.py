@@ -55,6 +55,8 @@ class Report(Struct, frozen=True, kw_only=True):
     event_marker: JobReference | None = None
     # None where repeating the action is harmless.
     success_marker: SuccessMarker | None = None
+    # When its rows were written, in milliseconds since the epoch. 0 for an assertion.
+    written_at: int = 0
 
     def summary(self) -> str:
         """Return the figures of a finished action as a sentence."""
@@ -75,5 +77,5 @@ class Report(Struct, frozen=True, kw_only=True):
     def as_dict(self) -> dict[str, Any]:
         """Return the fields that users see, as JSON's types."""
         fields: dict[str, Any] = json.decode(json.encode(self))
-        del fields["success_marker"]
+        del fields["success_marker"], fields["written_at"]
         return fields

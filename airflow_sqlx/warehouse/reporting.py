@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from airflow_sqlx.graph.model import Table
+from airflow_sqlx.graph.model import Assertion, Table
 from airflow_sqlx.planning.columns import left_out
 from airflow_sqlx.planning.load import Load
 from airflow_sqlx.planning.metadata import unapplied_column_docs
@@ -53,6 +53,7 @@ def report_of(
         job=shown.reference,
         warnings=warnings,
         success_marker=marker,
+        written_at=0 if isinstance(action, Assertion) else statistics[-1].end_time,
     )
 
 

@@ -190,6 +190,7 @@ class Skipping:
             bytes_billed=0,
             bytes_saved=record.bytes_billed,
             event_marker=None if marker is None or self._lookups.is_marked(marker) else marker,
+            written_at=0 if isinstance(self._action, Assertion) else record.written,
         )
 
     # After the job

@@ -40,6 +40,7 @@ def test_every_routine_is_found():
         *("DATE(CURRENT_TIMESTAMP() - INTERVAL 1 HOUR)", "* FROM d.t TABLESAMPLE SYSTEM (1 PERCENT)"),
         *("* FROM d.t FOR SYSTEM TIME AS OF x", "* FROM APPENDS(TABLE d.t)", "* FROM EXTERNAL_QUERY('c', 'q')"),
         *("* FROM `region-us`.INFORMATION_SCHEMA.JOBS", "* FROM d.__TABLES__", "* FROM ML.PREDICT(MODEL d.m, TABLE t)"),
+        "* FROM d.t |> EXTEND 1 AS one, due - CURRENT_DATE(zone) AS days",
         "1; CREATE TEMP FUNCTION f() RETURNS FLOAT64 NOT DETERMINISTIC LANGUAGE js AS 'return Math.random()'",
     ],
 )

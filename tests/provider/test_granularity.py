@@ -1,5 +1,7 @@
 """`granularity: project`, through Airflow."""
 
+import signal
+
 import pytest
 
 from tests.provider.test_checks import CHECKED, OTHERS, VARS
@@ -40,19 +42,17 @@ def test_a_failure_costs_only_its_own_branch_its_asset_events(airflow, policy, s
     assert (run.state, emitted(run)) == (state, events)
 
 
-def test_a_retry_runs_only_what_did_not_succeed(airflow, values, warehouse_url, monkeypatch):  # noqa: F811
+def test_a_retry_runs_only_what_did_not_succeed(airflow, values, proxy):  # noqa: F811
     log = {"log.sqlx": "create table if not exists ${schema()}.log (n int64); insert into ${schema()}.log values (1)"}
     log["log.sqlx"] = 'config { dependencies: ["first"] }\n' + log["log.sqlx"]
     files = table("first", "select 1 as n") | table(
         "last", "select * from ${ref('first')}", APPEND + ', dependencies: ["log"]'
     )
     airflow.project(files | log | {"airflow.yaml": ONE + "default_args: {retries: 1, retry_delay: 0}"})
-    with Proxy(warehouse_url) as proxy:
-        monkeypatch.setenv("BIGQUERY_EMULATOR_HOST", proxy.url)
-        proxy.fail_statement(r"CREATE TABLE `\S+last`", reason="stopped")
-        run = airflow.run()
-        assert (run.state, values("log"), values("last")) == ("success", [1], [1])
-        assert (len(proxy.jobs(r"TABLE `\S+first`")), emitted(run)) == (1, {"first", "last"})
+    proxy.fail_statement(r"CREATE TABLE `\S+last`", reason="stopped")
+    run = airflow.run()
+    assert (run.state, values("log"), values("last")) == ("success", [1], [1])
+    assert (len(proxy.jobs(r"TABLE `\S+first`")), emitted(run)) == (1, {"first", "last"})
 
 
 def test_a_task_group_can_be_one_task(airflow, values):  # noqa: F811
@@ -75,3 +75,49 @@ def test_in_a_large_run_no_action_reads_the_whole_plan(airflow, values, monkeypa
     assert (run.state, run.with_state("skipped")) == ("success", {"c"})
     run = airflow.run({"exclude": ["c"]})
     assert (run.state, values("b"), run.with_state("skipped")) == ("success", [1], {"c"})
+
+
+@pytest.fixture
+def proxy(warehouse_url, monkeypatch):
+    with Proxy(warehouse_url) as proxy:
+        monkeypatch.setenv("BIGQUERY_EMULATOR_HOST", proxy.url)
+        yield proxy
+
+
+def test_a_retry_checks_and_reads_again_what_it_has_written_again(airflow, values, proxy, bigquery, dataset):  # noqa: F811
+    # The source changes in the first try, after `a` was left alone and `check` and `reader` have run.
+    files = table("a", f"select n from {dataset}.src") | {
+        "check.sqlx": 'config { type: "assertion" } select n from ${ref("a")} where n > 1 + rand() / 2',
+        "loaded.sqlx": f'config {{ type: "assertion" }} select 1 as n from {dataset}.src having count(*) < 2',
+        "load.sqlx": f'config {{ dependencies: ["check", "reader", "loaded"] }} insert into {dataset}.src values (2)',
+    }
+    files |= table("reader", "select n from ${ref('a')}") | table(
+        "last", "select 1 n", 'type: "table", dependencies: ["load"]'
+    )
+    settings = "skip_unchanged: true\nassertions: warn\ndefault_args: {retries: 1, retry_delay: 0}"
+    airflow.project(files | {"airflow.yaml": ONE + settings})
+    bigquery.query_and_wait(f"create schema {dataset}; create table {dataset}.src as select 1 as n")
+    assert airflow.run({"actions": ["a"]}).state == "success"
+    proxy.fail_statement(r"CREATE .*TABLE `\S+last`", reason="stopped")
+    run = airflow.run()
+    statuses = {name: report["status"] for name, report in reports(run).items()}
+    assert (statuses["check"], statuses["loaded"], values("reader")) == ("warned", "succeeded", [1, 2])
+    assert (values("src"), emitted(run)) == ([1, 2], {"a", "reader", "last"})
+
+
+def test_after_a_timeout_the_tables_that_were_written_and_checked_emit_their_events(airflow, proxy):
+    check = {"check.sqlx": 'config { type: "assertion" } select n as slow from ${ref("b")} where false'}
+    files = table("a", "select 1 as n") | table("b", "select n from ${ref('a')}") | check
+    airflow.project(files | {"airflow.yaml": ONE + "assertions: block\ndefault_args: {execution_timeout: 600}"})
+    answer = proxy.answer
+
+    def answering(call):
+        if call.kind == "jobs.insert" and "as slow" in call.sql:
+            # Airflow's timer runs out now.
+            signal.setitimer(signal.ITIMER_REAL, 0.001)
+        return answer(call)
+
+    proxy.answer = answering
+    proxy.hold_job("as slow")
+    run = airflow.run()
+    assert (run.state, emitted(run)) == ("failed", {"a"})

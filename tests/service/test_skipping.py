@@ -115,6 +115,7 @@ DOUBTS = {
     "INFORMATION_SCHEMA": table("SELECT table_name FROM {ds}.INFORMATION_SCHEMA.TABLES"),
     "streaming buffer": table("SELECT id FROM {ds}.streamed"),
     "EXTERNAL": table("SELECT id FROM {ds}.outside"),
+    "another location": table("SELECT id FROM {ds}.replicated"),
     "partitions that expire": table("SELECT id FROM {ds}.expiring"),
     "row access policy": table("SELECT id FROM {ds}.guarded"),
     "pre-operation": table("SELECT 1 AS id\npre_operations { INSERT INTO {ds}.log VALUES (1) }"),
@@ -129,9 +130,10 @@ def test_whatever_is_in_doubt_runs_and_says_why(shop, proxy):
     proxy.service.resources |= {
         shop.name("streamed"): {"streamingBuffer": {"estimatedRows": "1"}},
         shop.name("outside"): {"type": "EXTERNAL"},
+        shop.name("replicated"): {"location": "asia-east1"},
         shop.name("expiring"): {"timePartitioning": {"type": "DAY", "expirationMs": "86400000"}},
     }
-    names = ("streamed", "outside", "expiring", "guarded", "log")
+    names = ("streamed", "outside", "replicated", "expiring", "guarded", "log")
     built(
         shop,
         *(f"CREATE TABLE {{ds}}.{name} AS SELECT 1 AS id" for name in names),
@@ -282,6 +284,13 @@ def test_an_incremental_table_is_left_alone_once_a_write_has_shown_that_it_chang
 def test_a_merge_that_inserts_a_null_key_on_every_run_is_not_left_alone(shop):
     built(shop, "INSERT INTO {ds}.src VALUES (NULL)", t=table(config='uniqueKey: ["id"]', kind="incremental"))
     assert [set(ran(shop)) for _ in range(2)] == [{"t"}, {"t"}]
+
+
+def test_a_merge_that_counts_on_its_own_rows_is_not_left_alone_however_it_names_them(shop):
+    query = 'SELECT 1 AS k, ${incremental() ? "(SELECT MAX(id) + 1 FROM {ds} . t)" : 1} AS id'
+    built(shop, t=table(query, 'uniqueKey: ["k"]', "incremental"))
+    shop.run(times=2)
+    assert shop.ids() == [3]
 
 
 def test_a_dated_table_that_is_left_alone_is_of_the_new_date(shop):

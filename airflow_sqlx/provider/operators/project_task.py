@@ -4,13 +4,11 @@ import logging
 import time
 from collections import Counter
 from contextlib import closing, nullcontext
-from functools import partial
 from typing import Any
 
 from msgspec.structs import asdict, replace
 
 from airflow_sqlx.graph.outline import restrict
-from airflow_sqlx.planning.load import Load
 from airflow_sqlx.provider.dags.assets import Assets
 from airflow_sqlx.provider.operators.alerts import send_alerts
 from airflow_sqlx.provider.operators.announcing import AnnouncingOperator
@@ -57,20 +55,30 @@ class ProjectTask:
         for action_id, step in steps.items():
             project_run.planned_action(planned, action_id, step)
         writes = not self._run.parameters.dry_run
-        with project_run.holding_tables(plan, planned, list(steps), self.stop) if writes else nullcontext():
-            self._run_actions(planned, steps)
-        error = self._error()
-        ready = self._ready_tables(planned)
-        counts = Counter(result.status for result in self.results.values())
-        log.info("%s.", ", ".join(f"{count} {status}" for status, count in counts.items()) or "Nothing to run")
-        report = stored_report(None, "", str(error or "")) | {"counts": dict(counts), "ready": ready}
-        reports = (self.results[key].report for key in ready)
-        markers = [each.event_marker for each in reports if each and each.event_marker]
-        self._run.ti.xcom_push(REPORT_KEY, report | {"event_markers": list(map(asdict, markers))})
+        try:
+            with project_run.holding_tables(plan, planned, list(steps), self.stop) if writes else nullcontext():
+                self._run_actions(planned, steps)
+        except BaseException as interruption:
+            # Such as the task's timeout. `finish` still announces what was written.
+            if self.results:
+                self._push_report(self._ready_tables(planned, steps), str(interruption) or repr(interruption))
+            raise
+        error, ready = self._error(), self._ready_tables(planned, steps)
+        markers = self._push_report(ready, str(error or ""))
         if error:
             raise error
         _announce(self._operator, project_run, ready, planned.facts.dates)
         self._operator.mark_on_success(project_run, markers)
+
+    def _push_report(self, ready: dict[str, str], error: str) -> list[JobReference]:
+        """Leave the task's own report, and return the event markers of the tables that are ready."""
+        counts = Counter(result.status for result in self.results.values())
+        log.info("%s.", ", ".join(f"{count} {status}" for status, count in counts.items()) or "Nothing to run")
+        report = stored_report(None, "", error) | {"counts": dict(counts), "ready": ready}
+        reports = (self.results[key].report for key in ready)
+        markers = [each.event_marker for each in reports if each and each.event_marker]
+        self._run.ti.xcom_push(REPORT_KEY, report | {"event_markers": list(map(asdict, markers))})
+        return markers
 
     def stop(self) -> None:
         """Start nothing more, and cancel the jobs in flight. It may be called from a signal handler."""
@@ -84,13 +92,20 @@ class ProjectTask:
     def _run_actions(self, planned: PlannedRun, steps: dict[str, PlannedStep]) -> None:
         run, warehouse = self._run, self._project_run.warehouse
         tried_before = run.ti.try_number > 1
-        adapt = partial(
-            _with_try,
-            clearing=run.clearing,
-            history_lost=run.history_lost,
-            may_be_done=tried_before,
-            marked_at=warehouse.task_marked_at(self._project_run.project_task_identity) if tried_before else 0,
-        )
+        of_try = {
+            "clearing": run.clearing,
+            "history_lost": run.history_lost,
+            "may_be_done": tried_before,
+            "marked_at": warehouse.task_marked_at(self._project_run.project_task_identity) if tried_before else 0,
+        }
+        outline = restrict(planned.compiled.outline, steps)
+        dependencies = {key: outline[key].dependencies if key in outline else () for key in steps}
+        # The last write by each action that has ended, or by one upstream of it.
+        written_at: dict[str, int] = {}
+
+        def upstream_written_at(action_id: str) -> int:
+            return max((written_at[key] for key in dependencies[action_id]), default=0)
+
         runner = Runner(
             warehouse=warehouse,
             run=planned,
@@ -99,14 +114,14 @@ class ProjectTask:
             should_stop=lambda: self._stopped,
             dry_runs=DryRuns(warehouse, planned, steps.get) if run.parameters.dry_run else None,
             retries=0,
-            adapt=adapt,
+            adapt=lambda key, load: replace(load, upstream_written_at=upstream_written_at(key), **of_try),
         )
-        outline = restrict(planned.compiled.outline, steps)
-        dependencies = {key: outline[key].dependencies if key in outline else () for key in steps}
         batches = _Batches(run.ti, runner)
         with closing(schedule(dependencies, runner, run.dag.max_active_tasks, batches.push_if_due)) as results:
             for result in results:
                 self.results[result.id] = result
+                own = result.report.written_at if result.report else 0
+                written_at[result.id] = max(own, upstream_written_at(result.id))
                 self._log(result)
                 batches.add(result)
         batches.push()
@@ -137,19 +152,15 @@ class ProjectTask:
         lines += [result.message for result in failed[:_MOST_ERRORS_QUOTED]]
         return ActionFailed("\n".join(lines), retryable=stopped or any(result.retryable for result in failed))
 
-    def _ready_tables(self, planned: PlannedRun) -> dict[str, str]:
+    def _ready_tables(self, planned: PlannedRun, steps: dict[str, PlannedStep]) -> dict[str, str]:
         """Return an id for the rows of each action whose event is due, and whose blocking assertions have passed."""
         results, blocking = self.results, planned.compiled.blocking
         return {
             key: job.id
             for key, result in results.items()
             if result.passed and result.report and (job := result.report.event_marker or result.report.job)
-            if all(results[check].passed for check in blocking.get(key, ()) if check in results)
+            if all(check in results and results[check].passed for check in blocking.get(key, ()) if check in steps)
         }
-
-
-def _with_try(load: Load, **fields: Any) -> Load:
-    return replace(load, **fields)
 
 
 class _Batches:
