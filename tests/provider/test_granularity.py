@@ -6,6 +6,7 @@ import pytest
 
 from tests.provider.test_checks import CHECKED, OTHERS, VARS
 from tests.provider.test_runs import APPEND, CHAIN, emitted, table, values  # noqa: F401
+from tests.support.airflow_home import IS_AIRFLOW_2
 from tests.support.proxy import Proxy
 
 ONE = "granularity: project\n"
@@ -105,6 +106,7 @@ def test_a_retry_checks_and_reads_again_what_it_has_written_again(airflow, value
     assert (values("src"), emitted(run)) == ([1, 2], {"a", "reader", "last"})
 
 
+@pytest.mark.skipif(IS_AIRFLOW_2, reason="a timeout ends dag.test() itself")
 def test_after_a_timeout_the_tables_that_were_written_and_checked_emit_their_events(airflow, proxy):
     check = {"check.sqlx": 'config { type: "assertion" } select n as slow from ${ref("b")} where false'}
     files = table("a", "select 1 as n") | table("b", "select n from ${ref('a')}") | check
