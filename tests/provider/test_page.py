@@ -233,7 +233,7 @@ def test_reports_in_a_custom_xcom_backend(page, dataset, monkeypatch):
     with monkeypatch.context() as outage:
         outage.setattr(backend, "deserialize_value", staticmethod(lambda stored: {}[stored.value]))
         assert [row["report"]["unreadable"] for row in page.read("GET report", run_id=run_id)["rows"]] == [True, True]
-    assert page.read("GET report", run_id=run_id)["bytes_billed"] == 20
+    assert page.read("GET report", run_id=run_id)["totals"]["bytes_billed"] == 20
     assert "select 1 as one" in page.read("GET details", run_id=run_id, task_id=f"{dataset}.a")["sql"]
 
 

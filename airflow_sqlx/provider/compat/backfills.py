@@ -74,6 +74,7 @@ class DateRow(NamedTuple):
     logical_date: datetime
     run_id: str | None
     state: str | None
+    ended: datetime | None
     # A later backfill has reprocessed the run.
     superseded: bool = False
 
@@ -101,7 +102,9 @@ def read_backfill_dates(dag_id: str, backfill_id: str) -> list[DateRow]:
     if not backfill_id.isdecimal():
         return []
     query = (
-        select(BackfillDagRun.logical_date, DagRun.run_id, DagRun.state, DagRun.backfill_id != Backfill.id)
+        select(
+            BackfillDagRun.logical_date, DagRun.run_id, DagRun.state, DagRun.end_date, DagRun.backfill_id != Backfill.id
+        )
         .join(Backfill, Backfill.id == BackfillDagRun.backfill_id)
         .outerjoin(DagRun, DagRun.id == BackfillDagRun.dag_run_id)
         .where(Backfill.dag_id == dag_id, Backfill.id == int(backfill_id), BackfillDagRun.logical_date.is_not(None))
@@ -112,13 +115,13 @@ def read_backfill_dates(dag_id: str, backfill_id: str) -> list[DateRow]:
 
 
 def _dates_by_name(dag_id: str) -> dict[str, list[DateRow]]:
-    query = select(DagRun.conf, RUN_DATE, DagRun.run_id, DagRun.state)
+    query = select(DagRun.conf, RUN_DATE, DagRun.run_id, DagRun.state, DagRun.end_date)
     dates: dict[str, list[DateRow]] = {}
     with create_session() as session:
         newest = query.filter_by(dag_id=dag_id).order_by(DagRun.updated_at.desc()).limit(_RUNS_SEARCHED)
-        for conf, date, run_id, state in session.execute(newest):
+        for conf, *row in session.execute(newest):
             if name := _name_in(conf):
-                dates.setdefault(name, []).append(DateRow(date, run_id, state))
+                dates.setdefault(name, []).append(DateRow(*row))
     return dates
 
 

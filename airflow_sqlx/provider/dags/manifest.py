@@ -28,6 +28,7 @@ class Manifest(msgspec.Struct, frozen=True):
     # The vars whose templates read the run's date. Release 0.1.0 did not say.
     date_vars: list[str] | None = None
     as_one_task: bool = False
+    skip_unchanged: bool = False
 
     @classmethod
     def of(cls, project: Project, prefix: str) -> "Manifest":
@@ -48,6 +49,7 @@ class Manifest(msgspec.Struct, frozen=True):
             },
             date_vars=date_vars(options),
             as_one_task=options.granularity == "project",
+            skip_unchanged=options.skip_unchanged,
         )
 
     def encode(self) -> str:

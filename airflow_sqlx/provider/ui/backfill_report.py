@@ -1,7 +1,10 @@
 """The data for the Backfill report view: what each of a backfill's runs did to each table."""
 
+import time
 from collections import Counter
 from contextlib import suppress
+from datetime import datetime
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -15,6 +18,8 @@ from airflow_sqlx.provider.ui.stored_dag import NotFound, StoredDag
 _BACKFILLS_LISTED = 100
 # Each date costs as much as a run's report.
 _DATES_PER_PAGE = 7
+# How long one request may add up the other pages' runs. The next finds those in the cache, and goes on from there.
+_SECONDS_FOR_TOTALS = 1
 
 
 class Listed(Struct):
@@ -42,6 +47,9 @@ class BackfillReport(Struct, kw_only=True):
     failed: list[str]
     # How many of its runs a later backfill has reprocessed.
     superseded: int
+    # The runs' totals, added up over every page but for `uncounted` dates.
+    totals: dict[str, int]
+    uncounted: int
     columns: list[Column]
     # A date on the page before, and on the page after, if there is one.
     earlier: str
@@ -63,14 +71,40 @@ def report_of(dag: StoredDag, backfill_id: str, around: str) -> BackfillReport:
     notable = next((states.index(state) for state in ("running", "failed", "queued") if state in states), 0)
     start = (labels.index(around) if around in labels else notable) // _DATES_PER_PAGE * _DATES_PER_PAGE
     end = start + _DATES_PER_PAGE
+    columns = [_column(dag, *pair) for pair in zip(labels[start:end], dates[start:end], strict=True)]
+    totals, uncounted = _totals(dag.dag_id, columns, dates[:start] + dates[end:])
     return BackfillReport(
         states=Counter(states) + Counter(not_started=_not_started(dag, dates)),
         failed=[label for label, state in zip(labels, states, strict=True) if state == "failed"],
         superseded=sum(bool(date.superseded) for date in dates),
-        columns=[_column(dag, *pair) for pair in zip(labels[start:end], dates[start:end], strict=True)],
+        totals=totals,
+        uncounted=uncounted,
+        columns=columns,
         earlier=labels[start - 1] if start else "",
         later=labels[end] if end < len(labels) else "",
     )
+
+
+def _totals(dag_id: str, columns: list[Column], others: list[DateRow]) -> tuple[Counter[str], int]:
+    """Return the totals of the page's runs and of the others that have started, and how many there was no time for."""
+    totals: Counter[str] = Counter()
+    for report in (column.report for column in columns if column.report):
+        totals.update(report.totals)
+    started = [(date.run_id, date.ended) for date in others if date.run_id and date.state != "queued"]
+    deadline = time.monotonic() + _SECONDS_FOR_TOTALS
+    for counted, (run_id, ended) in enumerate(started):
+        if time.monotonic() > deadline:
+            return totals, len(started) - counted
+        with suppress(NotFound):
+            kept = _totals_at_end(dag_id, run_id, ended) if ended else None
+            totals.update(run_report.report_of(dag_id, run_id).totals if kept is None or "unreadable" in kept else kept)
+    return totals, 0
+
+
+@lru_cache(maxsize=20_000)
+def _totals_at_end(dag_id: str, run_id: str, ended: datetime) -> dict[str, int]:
+    """Return the totals of a run that has ended. After a clear it ends at another time, and is read again."""
+    return run_report.report_of(dag_id, run_id).totals
 
 
 def _not_started(dag: StoredDag, dates: list[DateRow]) -> int:

@@ -62,6 +62,8 @@ class Preview(Struct, kw_only=True):
 
     version: str
     steps: dict[str, tuple[Effect, Origin]]
+    # The tables, views and assertions that `skip_unchanged` may leave alone. Only the run finds out.
+    skippable: list[str]
     paused: bool
     # Why it cannot be started, if it cannot.
     obstacle: str
@@ -120,14 +122,21 @@ def check_against_schedule(preview: Preview, dag: StoredDag, values: Mapping[str
 
 def preview_actions(dag: StoredDag, values: Mapping[str, Any]) -> Preview:
     """Return the part of a preview that does not depend on dates. Raise SqlxError if the parameters are invalid."""
-    steps = {key: (effect_of(dag.outline[key], step), step.origin) for key, step in dag.select(values).items()}
+    selected = dag.select(values)
+    steps = {key: (effect_of(dag.outline[key], step), step.origin) for key, step in selected.items()}
+    skipping = {each.prefix + key for each in dag.manifests if each.skip_unchanged for key in each.outline}
+    skippable = [
+        key
+        for key, step in selected.items()
+        if key in skipping and not step.forced and steps[key][0] in ("replace", "check")
+    ]
     if (status := read_dag_status(dag.dag_id)) is None:
         raise NotFound(f"There is no DAG {dag.dag_id!r}.")
     obstacle = _project_errors(dag.dag_id, status)
     # A pattern never excludes a source, which is of no use without its readers.
     if not obstacle and all(effect == "wait" and dag.parameters(values).exclude for effect, _ in steps.values()):
         obstacle = "Nothing would run: Exclude leaves out every action." if dag.outline else "The project is empty."
-    return Preview(version=dag.version, steps=steps, paused=status.paused, obstacle=obstacle)
+    return Preview(version=dag.version, steps=steps, skippable=skippable, paused=status.paused, obstacle=obstacle)
 
 
 def _project_errors(dag_id: str, status: DagStatus) -> str:

@@ -1,5 +1,6 @@
 """The data for the Run report view. It comes from the run's own plan and tasks, whatever has been deployed since."""
 
+from collections import Counter
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -42,6 +43,7 @@ _STATES: dict[str, str | None] = {
     "unchecked": "skipped",
 }
 _WAITING_STATES = ("up_for_reschedule", "scheduled", "queued")
+_FIGURES = ("rows_written", "rows_found", "bytes_billed", "bytes_estimated", "bytes_saved")
 
 
 class Row(Struct):
@@ -77,7 +79,8 @@ class RunReport(Struct, kw_only=True):
     failed_plans: list[str]
     # One of these fails a run although every action may have succeeded.
     failed_finishes: list[str]
-    bytes_billed: int
+    # The sum of each figure, and how many actions ended in each notable way. What no report has is left out.
+    totals: dict[str, int]
     rows: list[Row]
 
 
@@ -103,17 +106,21 @@ def report_of(dag_id: str, run_id: str) -> RunReport:
     intent, files = _intent(dag_id, run, plan_tasks, dag), dag.files if dag else {}
     summaries = read_summaries(dag_id, run_id)
     rows = [_row(task, summaries, intent, files) for task in tasks if task.operator == SqlxActionOperator.__name__]
+    waits = _waits(dag_id, run, tasks)
     for task in (task for task in tasks if task.operator == SqlxProjectOperator.__name__):
         parts = _actions_of(task, dag, intent, summaries, read_batches(dag_id, run_id, Summary).running)
+        if dag and task.state == "running":
+            sources = (dag.outline[part.task_id].target for part in parts if part.state == "up_for_reschedule")
+            waits += [Wait(task.task_id, f"the source {source} to be fresh") for source in sources]
         rows += [replace(_row(part, summaries, intent, files), log_task_id=task.task_id) for part in parts]
     failed = [task for task in tasks if task.state == "failed"]
     return RunReport(
         state=run.state,
         dry_run=intent.dry_run,
-        waits=_waits(dag_id, run, tasks),
+        waits=waits,
         failed_plans=[task.task_id for task in failed if task.operator == PLAN_TASK_TYPE],
         failed_finishes=[task.task_id for task in failed if task.operator == SqlxFinishOperator.__name__],
-        bytes_billed=sum(row.report.bytes_billed or 0 for row in rows if row.report),
+        totals=_totals(rows),
         rows=rows,
     )
 
@@ -123,6 +130,21 @@ def details_of(dag_id: str, run_id: str, task_id: str) -> Details:
     if (details := read_details(dag_id, run_id, task_id)) is None:
         raise NotFound("This task has no report.")
     return details
+
+
+def _totals(rows: list[Row]) -> Counter[str]:
+    totals: Counter[str] = Counter()
+    for report in (row.report for row in rows if row.report):
+        totals.update({name: figure for name in _FIGURES if (figure := getattr(report, name)) is not None})
+        outcomes = {
+            "unchanged": report.mode == Mode.UNCHANGED,
+            "unchecked": report.mode == Mode.UNCHECKED,
+            "closed_gates": report.rejected,
+            "stale_sources": report.mode == Mode.SOURCE and report.error,
+            "unreadable": report.unreadable,
+        }
+        totals.update(name for name, applies in outcomes.items() if applies)
+    return totals
 
 
 def _latest_or_none(dag_id: str) -> StoredDag | None:
@@ -168,14 +190,16 @@ def _actions_of(
     prefix, outline = task.task_id.removesuffix(PROJECT_TASK_ID), dag.outline if dag else {}
     rows = []
     for key in sorted(key for key in {*outline, *intent.task_ids} if key.startswith(prefix)):
+        node = outline.get(key)
         # A cleared task keeps its old reports until it starts.
         if key in summaries and task.state in (*_REPORTED_STATES, "running"):
             state = _STATES.get(summaries[key].status, "success")
         elif task.state == "running":
-            state = "running" if key in running else None
+            # A source waits inside the task, where one with a task of its own is rescheduled.
+            in_flight = "up_for_reschedule" if node and node.kind == "source" else "running"
+            state = in_flight if key in running else None
         else:
             state = task.state if key in intent.task_ids else "skipped"
-        node = outline.get(key)
         label = display_name(node, outline, qualified=False) if node else key
         rows.append(TaskRow(key, label, None, kind_label(node) if node else "", state))
     return rows

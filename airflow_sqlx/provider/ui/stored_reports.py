@@ -33,6 +33,7 @@ class Summary(msgspec.Struct, frozen=True, omit_defaults=True):
     failing_rows: int | None = None
     bytes_billed: int | None = None
     bytes_estimated: int | None = None
+    bytes_saved: int | None = None
     seconds: float | None = None
     warnings: tuple[str, ...] = ()
     rejected: str = ""

@@ -1,12 +1,16 @@
 // The Backfill report view: a row for each action and a column for each date, some dates at a time.
 
+import { openColumns } from "./action.js";
 import { recall, remember } from "./address.js";
 import { plugin } from "./api.js";
 import { badge, button, fill, html, notice } from "./dom.js";
 import { Follower } from "./follower.js";
-import { STATE_TONES, isActive, resultBadge, resultOf, stateLabel, tile, waitNotice, wordsOf } from "./results.js";
+import {
+  STATE_TONES, isActive, isSource, isUnchecked, resultBadge, resultOf, savedNote, stateLabel, tile, totalNotices, totalTiles,
+  waitNotice, wordsOf,
+} from "./results.js";
 import { Table } from "./table.js";
-import { count, number } from "./words.js";
+import { bytes, count, number } from "./words.js";
 
 const FAILURES_LISTED = 20;
 
@@ -27,9 +31,9 @@ export function backfillReportView(openRun) {
     content: [overview, html("div", { class: "bar" }, html("h2", {}, "Actions by date"), paging, table.search), table.element],
     list: (signal) => plugin("backfills", { signal }),
     load: (id, signal) => plugin("backfill_report", { search: { id, around: recall("around") }, signal }),
-    isActive: ({ states }) => Object.keys(states).some(isActive),
+    isActive: ({ states, uncounted }) => uncounted > 0 || Object.keys(states).some(isActive),
     render(report) {
-      fill(overview, totals(report), notices(report, goTo));
+      fill(overview, tiles(report), notices(report, goTo));
       fill(paging, (report.earlier || report.later) && [pageButton("Earlier dates", report.earlier), pageButton("Later dates", report.later)]);
       table.show(actionsOf(report), [ACTION_COLUMN, ...report.columns.map((column) => dateColumn(column, openRun))]);
     },
@@ -37,7 +41,10 @@ export function backfillReportView(openRun) {
   return view;
 }
 
-function totals({ states }) {
+const isDryRun = ({ columns }) => columns.some(({ report }) => report?.dry_run);
+
+function tiles(backfill) {
+  const { states, totals } = backfill;
   const sum = (names) => names.reduce((total, name) => total + (states[name] ?? 0), 0);
   const state = ["running", "queued", "failed"].find((name) => states[name]) ?? (states.not_started ? "unfinished" : "success");
   return html(
@@ -47,18 +54,21 @@ function totals({ states }) {
     tile("Dates succeeded", `${number(sum(["success"]))} of ${number(sum(["success", "failed", "running", "queued", "not_started"]))}`),
     tile("Dates failed", number(sum(["failed"])), { "data-tone": states.failed && "red" }),
     states.passed_over && tile("Dates passed over", number(states.passed_over), { "data-tone": "amber" }),
+    totalTiles(totals, isDryRun(backfill)),
   );
 }
 
-function notices({ columns, failed, superseded }, goTo) {
+function notices(backfill, goTo) {
+  const { columns, failed, superseded, totals, uncounted } = backfill;
   const reports = columns.filter((column) => column.report);
   const links = failed.slice(0, FAILURES_LISTED).map((date) => [" ", button(date, () => goTo(date), { class: "link" })]);
-  // Those behind it wait for much the same.
-  const waiting = reports.find(({ report }) => isActive(report.state));
+  // Those behind it wait for much the same. In a backfill that runs backwards, it is not the earliest.
+  const waiting = ["running", "queued"].map((state) => reports.find(({ report }) => report.state === state)).find(Boolean);
   return [
     waiting?.report.waits.map((wait) => waitNotice(wait, `The run of ${waiting.date}`)),
     failed.length && notice("red", "Failed:", links, failed.length > FAILURES_LISTED && ` and ${number(failed.length - FAILURES_LISTED)} more`),
-    reports.some(({ report }) => report.dry_run) && notice("blue", "This is a dry run. Nothing is written."),
+    totalNotices(totals, isDryRun(backfill)),
+    uncounted && notice("grey", `The totals are still being added up, and lack ${count(uncounted, "date")}.`),
     superseded && notice("amber", `A later backfill has reprocessed ${count(superseded, "date")} of this one. Those show its results.`),
   ];
 }
@@ -75,21 +85,30 @@ const ACTION_COLUMN = {
   title: "Action",
   width: "20%",
   key: (action) => action.label,
-  cell: (action) => [html("strong", { title: action.task_id }, action.label), html("p", { class: "muted" }, action.kind)],
+  cell: (action) => [
+    button(action.label, () => openColumns(action.task_id), { class: "link", title: action.task_id }),
+    html("p", { class: "muted" }, action.kind),
+  ],
 };
 
 function dateColumn({ date, run_id }, openRun) {
   const cell = (action) => {
     const row = action.byDate.get(date);
     if (!row) return !run_id && badge("grey", "Passed over");
-    const { rows_written, rows_found, failing_rows } = row.report ?? {};
+    const { rows_written, rows_found, failing_rows, bytes_estimated, bytes_saved, reason, restore } = row.report ?? {};
+    const open = () => openRun({ run: run_id, action: row.task_id });
+    // Other reasons are the same on every date.
+    const hasOwnReason = bytes_saved !== undefined || isUnchecked(row) || isSource(row);
     const facts = [
       row.lost_rows && row.state === "success" && html("p", { "data-tone": "red" }, "Rebuilt"),
       rows_written !== undefined && html("p", { class: "muted" }, count(rows_written, "row")),
       rows_found > 0 && html("p", { class: "muted" }, `${number(rows_found)} already there`),
       failing_rows > 0 && html("p", { class: "muted" }, count(failing_rows, "failing row")),
+      bytes_estimated !== undefined && html("p", { class: "muted" }, `Would scan ${bytes(bytes_estimated)}`),
+      savedNote(row),
+      hasOwnReason && html("p", { class: "muted clamped", title: reason }, reason),
+      restore && html("p", {}, button("How to restore", open, { class: "link accent", "data-key": `restore ${row.task_id} ${date}` })),
     ];
-    const open = () => openRun({ run: run_id, action: row.task_id });
     return [button(resultBadge(row), open, { class: "cell", title: `${row.task_id} on ${date}` }), facts];
   };
   return { title: date, key: (action) => (action.byDate.has(date) ? resultOf(action.byDate.get(date)).label : ""), cell };

@@ -16,9 +16,10 @@ const OBSTACLE_PAUSE_MS = 5000;
 
 const sortRank = (action) => Object.keys(EFFECTS).indexOf(action.effect);
 const kindOf = (action) => action.kind_label;
+const meaningOf = (action) => (action.skippable ? "Left alone if nothing has changed" : EFFECTS[action.effect].meaning);
 const wordsOf = (action) => [
   [action.task_id, action.label, action.target, action.file, action.description, kindOf(action), action.tags],
-  [EFFECTS[action.effect].label, EFFECTS[action.effect].meaning, ORIGINS[action.origin]],
+  [EFFECTS[action.effect].label, meaningOf(action), ORIGINS[action.origin]],
 ];
 
 export class PreviewView {
@@ -183,9 +184,9 @@ export class PreviewView {
       button(action.parent ? action.label : action.task_id, () => this.#focusOn(action.task_id), { class: "link", title: action.task_id }),
       html("p", { class: "muted one-line", title: action.description }, action.description),
     ];
-    const effect = ({ effect }) => [
-      badge(EFFECTS[effect].tone, EFFECTS[effect].label),
-      html("p", { class: "muted" }, EFFECTS[effect].meaning),
+    const effect = (action) => [
+      badge(EFFECTS[action.effect].tone, EFFECTS[action.effect].label),
+      html("p", { class: "muted" }, meaningOf(action)),
     ];
     const origin = (action) => html(isPulledIn(action) ? "strong" : "span", {}, ORIGINS[action.origin]);
     return [

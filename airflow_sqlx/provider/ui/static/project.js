@@ -17,9 +17,10 @@ export class Project {
       if (preview.version !== this.catalogue.version) throw new Error("The DAG is being changed. Try again.");
     }
     const steps = new Map(Object.entries(preview.steps));
+    const skippable = new Set(preview.skippable);
     const actions = this.catalogue.actions.map((action) => {
       const [effect, origin] = steps.get(action.task_id) ?? [];
-      return { ...action, effect, origin };
+      return { ...action, effect, origin, skippable: skippable.has(action.task_id) };
     });
     return {
       ...preview,

@@ -6,14 +6,18 @@ import { plugin } from "./api.js";
 import { button, commandBox, fill, html, notice, openDialog } from "./dom.js";
 import { Follower } from "./follower.js";
 import { logLink } from "./frame.js";
-import { STATE_TONES, isActive, isDisabled, isFailedAssertion, isUnchecked, resultBadge, stateLabel, tile, waitNotice, wordsOf } from "./results.js";
+import {
+  STATE_TONES, isActive, isDisabled, isFailedAssertion, isUnchanged, isUnchecked, resultBadge, savedNote, stateLabel, tile,
+  totalNotices, totalTiles, waitNotice, wordsOf,
+} from "./results.js";
 import { Table } from "./table.js";
-import { bytes, capitalised, count, duration, number } from "./words.js";
+import { bytes, capitalised, duration, number } from "./words.js";
 
 function sortRank(row) {
-  if (!row.in_run) return 7;
+  if (!row.in_run) return 8;
   if (isFailedAssertion(row)) return 0;
   if (isUnchecked(row)) return 2;
+  if (isUnchanged(row) && row.state === "success") return 7;
   return ["failed", "up_for_retry", "running", "success", "upstream_failed"].indexOf(row.state) + 1 || 6;
 }
 
@@ -42,7 +46,7 @@ export function runReportView() {
     isActive: (report) => isActive(report.state),
     render(report, runId) {
       shown = { runId, rows: report.rows };
-      fill(overview, totals(report), notices(report, runId));
+      fill(overview, tiles(report), notices(report, runId));
       list();
       details.follow(runId, report.rows);
     },
@@ -56,9 +60,7 @@ function notices(report, runId) {
     report.waits.map((wait) => waitNotice(wait)),
     report.failed_plans.map(failed("none of its actions ran")),
     report.failed_finishes.map(failed("the run may not have done what was asked")),
-    report.dry_run && notice("blue", "This is a dry run. Nothing is written. The estimate leaves out actions whose inputs do not exist yet."),
-    report.rows.some((row) => row.report?.unreadable) &&
-      notice("amber", "Some reports cannot be read from the XCom backend, and are missing from the totals."),
+    totalNotices(report.totals, report.dry_run),
   ];
 }
 
@@ -77,7 +79,7 @@ function columns(onPick) {
   ];
   return [
     { title: "Action", key: (row) => row.label, cell: name, width: "21%" },
-    { title: "Result", key: (row) => String(sortRank(row)), cell: resultBadge, width: "10.5em" },
+    { title: "Result", key: (row) => String(sortRank(row)), cell: (row) => [resultBadge(row), savedNote(row)], width: "10.5em" },
     { title: "Mode and reason", key: (row) => row.report?.mode ?? "", cell: why },
     figure("Rows", "6em", (row) => row.report?.failing_rows ?? row.report?.rows_written, number),
     figure("Already there", "6.5em", (row) => row.report?.rows_found, number),
@@ -86,27 +88,18 @@ function columns(onPick) {
   ];
 }
 
-function totals({ state, rows, bytes_billed, dry_run }) {
+function tiles({ state, rows, totals, dry_run }) {
   const disabled = rows.filter(isDisabled).length;
-  const unchecked = rows.filter(isUnchecked).length;
   const inRun = rows.filter((row) => row.in_run && !isDisabled(row));
   const failedAssertions = rows.filter(isFailedAssertion).length;
-  const closedGates = rows.filter((row) => row.report?.rejected).length;
-  const total = (field) => rows.reduce((sum, row) => sum + (row.report?.[field] ?? 0), 0);
   return html(
     "div",
     { class: "tiles" },
     tile("Run", stateLabel(state), { "data-tone": STATE_TONES[state] }),
     tile("Succeeded", `${number(inRun.filter((row) => row.state === "success").length)} of ${number(inRun.length)}`),
-    unchecked > 0 && tile("Unchecked", number(unchecked), { "data-tone": "amber" }),
-    closedGates > 0 && tile("Closed gates", number(closedGates), { "data-tone": "red" }),
     disabled > 0 && tile("Disabled", number(disabled)),
     !dry_run && tile("Failed assertions", number(failedAssertions), { "data-tone": failedAssertions > 0 && "red" }),
-    !dry_run && tile("Rows written", number(total("rows_written"))),
-    total("rows_found") > 0 && tile("Rows already there", number(total("rows_found"))),
-    dry_run
-      ? tile("Would scan", rows.some((row) => row.report?.bytes_estimated >= 0) ? bytes(total("bytes_estimated")) : "Unknown")
-      : tile("Bytes billed", bytes(bytes_billed), { title: count(bytes_billed, "byte") }),
+    totalTiles(totals, dry_run),
   );
 }
 
@@ -167,6 +160,8 @@ function detailsOf(row, details, columns) {
     details.restore && html("div", {}, html("p", {}, "To put back the rows from before this rebuild:"), commandBox(details.restore)),
     columns,
     details.job && html("p", { class: "muted" }, "Job ", html("code", {}, details.job.id)),
-    details.sql ? html("pre", { "aria-label": "SQL", tabindex: 0 }, details.sql) : html("p", { class: "muted" }, "No SQL was recorded."),
+    details.sql
+      ? html("pre", { "aria-label": "SQL", tabindex: 0 }, details.sql)
+      : html("p", { class: "muted" }, isUnchanged(row) ? "Its SQL was not run." : "No SQL was recorded."),
   ];
 }
