@@ -119,9 +119,9 @@ def _dates_by_name(dag_id: str) -> dict[str, list[DateRow]]:
     dates: dict[str, list[DateRow]] = {}
     with create_session() as session:
         newest = query.filter_by(dag_id=dag_id).order_by(DagRun.updated_at.desc()).limit(_RUNS_SEARCHED)
-        for conf, *row in session.execute(newest):
+        for conf, date, run_id, state, ended in session.execute(newest):
             if name := _name_in(conf):
-                dates.setdefault(name, []).append(DateRow(*row))
+                dates.setdefault(name, []).append(DateRow(date, run_id, state, ended))
     return dates
 
 

@@ -104,6 +104,7 @@ def test_a_dry_run_s_estimate_and_what_it_could_not_check(airflow, admin, bigque
     expect(tab.tile("Would scan")).to_contain_text("2.0 KiB")
     expect(tab.rows.last).to_contain_text("2.0 KiB")
 
+    tab = Tab(admin, dataset)
     tab.view("Backfill report").click()
     expect(tab.tile("Would scan")).to_contain_text("4.0 KiB")
     expect(tab.tile("Unchecked")).to_have_text("Unchecked2")
@@ -119,6 +120,7 @@ def test_a_backfill_s_report_leads_to_the_restore_command_and_to_columns(airflow
     tab = Tab(admin, dataset)
     choose_range(tab, 1, 1)
     tab.frame.get_by_label("Full refresh").check()
+    tab.frame.get_by_label("Drop other dates").check()
     tab.backfill.click()
     tab.role("button", name="Rebuild 1 table and backfill").click()
     expect(tab.tile("Dates succeeded")).to_contain_text("1 of 1", timeout=300_000)
@@ -173,6 +175,7 @@ def test_unchanged_tables_and_the_bytes_saved(
         expect(tab.tile("Unchanged")).to_have_text(f"Unchanged{unchanged} actions")
         expect(tab.tile("Bytes saved")).to_have_text(f"Bytes saved{10 * unchanged}.0 MiB")
 
+    tab = Tab(admin, dataset)
     tab.view("Backfill report").click()
     expect_totals(2 * dates - 1)
     expect(row_of(tab, "moving").locator("td")).to_contain_text([ran, left])

@@ -6,8 +6,8 @@ import { plugin } from "./api.js";
 import { badge, button, fill, html, notice } from "./dom.js";
 import { Follower } from "./follower.js";
 import {
-  STATE_TONES, isActive, isSource, isUnchecked, resultBadge, resultOf, savedNote, stateLabel, tile, totalNotices, totalTiles,
-  waitNotice, wordsOf,
+  STATE_TONES, isActive, isSource, isUnchanged, isUnchecked, resultBadge, resultOf, savedNote, stateLabel, tile, totalNotices,
+  totalTiles, waitNotice, wordsOf,
 } from "./results.js";
 import { Table } from "./table.js";
 import { bytes, count, number } from "./words.js";
@@ -106,7 +106,7 @@ function dateColumn({ date, run_id }, openRun) {
       failing_rows > 0 && html("p", { class: "muted" }, count(failing_rows, "failing row")),
       bytes_estimated !== undefined && html("p", { class: "muted" }, `Would scan ${bytes(bytes_estimated)}`),
       savedNote(row),
-      hasOwnReason && html("p", { class: "muted clamped", title: reason }, reason),
+      hasOwnReason && html("p", { class: `muted ${isUnchanged(row) ? "one-line" : "clamped"}`, title: reason }, reason),
       restore && html("p", {}, button("How to restore", open, { class: "link accent", "data-key": `restore ${row.task_id} ${date}` })),
     ];
     return [button(resultBadge(row), open, { class: "cell", title: `${row.task_id} on ${date}` }), facts];
