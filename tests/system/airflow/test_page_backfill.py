@@ -82,8 +82,9 @@ def test_five_days_with_a_refresh_of_which_two_have_run(airflow, admin, viewer, 
     assert column("kept") == ["2025-06-01", *days(1, 2, 3, 4, 5, 20)]
     expect(tab.role("columnheader")).to_have_text(["Action", *days(1, 2, 3, 4, 5)])
     daily, kept = (tab.rows.filter(has_text=name).locator("td") for name in ("daily", "kept"))
-    expect(daily).to_have_text([re.compile("daily"), "SuccessRebuilt1 row", *["Success1 row"] * 4])
+    expect(daily).to_have_text([re.compile("daily"), "SuccessRebuilt1 rowHow to restore", *["Success1 row"] * 4])
     expect(kept.nth(4)).to_contain_text("1 already there")
+    expect(tab.tile("Rows already there")).to_have_text("Rows already there1")
     kept.nth(4).get_by_role("button").click()
     expect(tab.dialog.get_by_label("SQL")).to_contain_text("2026-01-04")
 
