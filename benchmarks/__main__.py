@@ -13,13 +13,14 @@ from pathlib import Path
 from benchmarks.bench import Bench, Sizes
 from benchmarks.peers import COSMOS, DATAFORM_CLI, DATAFORM_CORE
 from benchmarks.processes import CommandFailed, Stopwatch
-from benchmarks.rows import compiling, editing, orchestrating, reloading, running, scaling, traffic
+from benchmarks.rows import compiling, editing, orchestrating, reloading, running, scaling, skipping, traffic
 from benchmarks.table import HEADER
 
 ROWS = {
     "one-task": running.as_one_task,
     "each-task": running.task_for_each,
     "scheduler": running.scheduler,
+    "skipping": skipping.skipping,
     "compile": compiling.generated,
     "public": compiling.public,
     "edit": editing.editing,

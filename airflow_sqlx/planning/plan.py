@@ -116,8 +116,6 @@ class Plan(Struct, frozen=True, kw_only=True):
     # Empty where there is nothing to send.
     sql: str = ""
     steps: tuple[Step, ...] = ()
-    # The query without the write, for a dry run that could not get as far as it in `sql`.
-    probe_sql: str = ""
     # What else the user should know.
     notes: tuple[str, ...] = ()
     # The schema that the table must be given before the SQL is sent. DDL cannot add a nested field.

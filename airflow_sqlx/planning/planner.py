@@ -8,7 +8,6 @@ from airflow_sqlx.planning.metadata import check_metadata
 from airflow_sqlx.planning.modes import Runnable, variant
 from airflow_sqlx.planning.operations import jobs_left, jobs_of
 from airflow_sqlx.planning.plan import Cause, Mode, Plan
-from airflow_sqlx.planning.probe import probe_of
 from airflow_sqlx.planning.repeats import is_repeatable_rebuild
 from airflow_sqlx.planning.resuming import Progress, remainder
 from airflow_sqlx.planning.script import Parts, Write, assemble, parts_of
@@ -98,7 +97,7 @@ def _plan_assertion(assertion: Assertion, lookups: Lookups) -> Plan:
     parts = parts_of(Script(query=query, post_operations=(Sql(count),)))
     view = building.create(assertion, parts.query.text, replace_existing=True)
     sql, steps = assemble([], Write(view), parts.after)
-    return Plan(cause=Cause.ASSERTION, sql=sql, steps=steps, probe_sql=probe_of(parts).sql)
+    return Plan(cause=Cause.ASSERTION, sql=sql, steps=steps)
 
 
 def over_every_partition(query: Sql, state: TableState) -> Sql:

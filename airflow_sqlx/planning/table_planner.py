@@ -81,7 +81,7 @@ class TablePlanner:
         self._policies: dict[Target, list[str] | None] = {}
         self._gate = precautions.load.gate if precautions else ()
         self._parts = parts_of(variant(table, cause.mode))
-        self._plan = Plan(cause=cause, probe_sql=probe_of(self._parts).sql)
+        self._plan = Plan(cause=cause)
         # The user's statements as this job sends them.
         self._due = self._parts
         unwritten = progress and not (progress.written or progress.swapping)

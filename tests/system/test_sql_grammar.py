@@ -10,10 +10,12 @@ from zetasql.types import LanguageOptions
 from airflow_sqlx.planning import keeping
 from airflow_sqlx.planning.history import DatesAtRisk, Overlap, Repeat
 from airflow_sqlx.planning.load import Load, RunDate
+from airflow_sqlx.planning.modes import variant
 from airflow_sqlx.planning.plan import Cause
 from airflow_sqlx.planning.planner import plan_action
+from airflow_sqlx.planning.probe import probe_of
 from airflow_sqlx.planning.resuming import Progress
-from airflow_sqlx.planning.script import assemble
+from airflow_sqlx.planning.script import assemble, parts_of
 from airflow_sqlx.planning.table_planner import Precautions
 from tests.planning.shapes import KnownFacts, action_of, actions_of, column, plan, state
 
@@ -103,7 +105,9 @@ def test_tables_and_their_assertions(parse, tmp_path, shape, operations):
             for existing in STATES:
                 for refresh in (False, True):
                     planned = plan(action, existing, refresh=refresh, query_columns=query_columns)
-                    scripts |= {planned.sql, planned.probe_sql}
+                    scripts.add(planned.sql)
+                    if not getattr(action, "parent", None):
+                        scripts.add(probe_of(parts_of(variant(action, planned.mode))).sql)
     assert len(scripts) >= 3 * len(NAMES)
     for script in scripts:
         parse(script)
