@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+import yaml
 
 from tests.support.manual import EXAMPLES, examples
 from tests.support.warehouse import connect, rows
@@ -107,9 +108,10 @@ def test_the_example(cluster):
     airflow, shop = cluster.airflow, connect(cluster.warehouse_url, "demo-shop")
     cluster.start_lineage_worker("shop")
     copy = shutil.copytree(EXAMPLES / "shop", airflow.home / "examples/shop")
-    with (copy / "airflow.yaml").open("a") as file:
-        # With an end date, no run for today starts.
-        file.write("end_date: 2026-01-31\ntask_args: [{actions: [orders], queue: shop}]\n")
+    options = yaml.safe_load((copy / "airflow.yaml").read_text())
+    options["task_args"].append({"actions": ["orders"], "queue": "shop"})
+    # With an end date, no run for today starts.
+    (copy / "airflow.yaml").write_text(yaml.safe_dump(options | {"end_date": "2026-01-31"}))
     cluster.copy_in(copy)
 
     def orders_by_day():
