@@ -64,6 +64,16 @@ else:
         execution_config=ExecutionConfig(execution_mode=ExecutionMode[mode], invocation_mode=InvocationMode.DBT_RUNNER),
     )
 """
+EMPTY_DAG = """\
+from airflow.sdk import DAG, BaseOperator
+
+class Nothing(BaseOperator):
+    def execute(self, context):
+        pass
+
+with DAG("empty"):
+    Nothing(task_id="nothing")
+"""
 # Like ours, a worker builds only its own task.
 _EMPTY_GRAPH = """\
 import json
@@ -199,12 +209,7 @@ def cosmos(bench: Bench, files: int, *, cache: bool = True) -> Airflow:
 
 def empty(bench: Bench) -> Airflow:
     """A DAG whose one task, `nothing`, does nothing: what Airflow costs before either tool has begun."""
-    text = (
-        "from airflow.sdk import DAG, BaseOperator\n\n"
-        "class Nothing(BaseOperator):\n    def execute(self, context):\n        pass\n\n"
-        "with DAG('empty'):\n    Nothing(task_id='nothing')\n"
-    )
-    folder = write_files(bench.scratch / "dags/empty", {"dag.py": text})
+    folder = write_files(bench.scratch / "dags/empty", {"dag.py": EMPTY_DAG})
     return Airflow(bench, Path(sys.executable), "empty", folder / "dag.py", 1, {})
 
 

@@ -1,6 +1,5 @@
 """Runs a DAG under a live scheduler, with the local executor and PostgreSQL."""
 
-import json
 import signal
 import subprocess
 import sys
@@ -12,8 +11,9 @@ from typing import Any, NamedTuple
 import psutil
 import psycopg2
 
-from benchmarks.airflows import Airflow
+from benchmarks.airflows import EMPTY_DAG, Airflow
 from benchmarks.processes import PROBES, CommandFailed, environment, run
+from benchmarks.projects import write_files
 from tests.system.servers import Server, free_port, is_listening, postgres, wait_until
 
 SLOTS = 16
@@ -24,6 +24,7 @@ class LiveRun(NamedTuple):
 
     seconds: float
     tasks_done: int
+    tasks: int
     # Of the scheduler's own process, without its workers.
     scheduler_seconds: float
 
@@ -46,6 +47,7 @@ def live_run(
 ) -> LiveRun:
     """Trigger one run in an Airflow that has nothing else to do, and wait for its success or for `most_seconds`."""
     logs, port = airflow.bench.scratch, free_port()
+    write_files(airflow.dag_file.parent, {"warm_up.py": EMPTY_DAG})
     with ExitStack() as stack:
         database = stack.enter_context(postgres(logs))
         settings = airflow.settings | _settings(database, port) | {"BIGQUERY_EMULATOR_HOST": warehouse_url}
@@ -65,8 +67,13 @@ def live_run(
         wait_until(
             lambda: is_listening(port) and _value(connection, "count(*) FROM job") >= len(components) - 1, "Airflow"
         )
-        run([*command, "dags", "trigger", airflow.dag_id, "--conf", json.dumps({})], settings)
-        return _follow(connection, psutil.Process(server.process.pid), most_seconds)
+        scheduler = psutil.Process(server.process.pid)
+        # A new Airflow takes seconds over its first task, whatever that is.
+        run([*command, "dags", "trigger", "empty"], settings)
+        _follow(connection, scheduler, None)
+        connection.cursor().execute("DELETE FROM dag_run")
+        run([*command, "dags", "trigger", airflow.dag_id], settings)
+        return _follow(connection, scheduler, most_seconds)
 
 
 def _follow(connection: Any, scheduler: psutil.Process, most_seconds: float | None) -> LiveRun:
@@ -80,6 +87,7 @@ def _follow(connection: Any, scheduler: psutil.Process, most_seconds: float | No
     return LiveRun(
         float(_value(connection, "extract(epoch FROM coalesce(end_date, now()) - start_date) FROM dag_run")),
         _value(connection, "count(*) FROM task_instance WHERE state = 'success'"),
+        _value(connection, "count(*) FROM task_instance"),
         sum(scheduler.cpu_times()[:2]) - cpu_before,
     )
 
