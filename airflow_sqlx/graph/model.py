@@ -24,6 +24,11 @@ class Target(Struct, frozen=True, order=True, array_like=True, gc=False):
     dataset: str
     name: str
 
+    @classmethod
+    def named(cls, path: str, default_project: str = "") -> "Target":
+        """Return the target that SQL names as `dataset.name` or `project.dataset.name`."""
+        return cls(*[default_project, *path.rsplit(".", 2)][-3:])
+
     def __str__(self) -> str:
         return ".".join(part for part in (self.project, self.dataset, self.name) if part)
 

@@ -87,8 +87,8 @@ def _reading_instead(sql: str, target: Target, staged: str) -> str:
 def named_in(assertion: Assertion, default_project: str) -> set[Target]:
     """Return the tables and routines that an assertion names, with a ref() or without."""
     names = (name for name in find_names(assertion.query.text) if name.role is not Role.VALUE)
-    paths = (name.path.rsplit(".", 2) for name in names if not _BUILT_IN.match(name.path))
-    return {Target(*[default_project, *parts][-3:]) for parts in paths if len(parts) > 1}
+    paths = (name.path for name in names if "." in name.path and not _BUILT_IN.match(name.path))
+    return {Target.named(path, default_project) for path in paths}
 
 
 def assertion_in(statement: str, assertions: Sequence[Assertion]) -> Assertion | None:

@@ -41,7 +41,7 @@ def controls_at_risk(table: Table, parts: Parts, state: TableState, row_policies
     if row_policies is None:
         controls.append("its row access policies (naming them needs bigquery.rowAccessPolicies.list)")
     own = (command for statement in parts.after for command in statement.commands if command.is_on(table.target))
-    altered = ";".join(" ".join(token.text for token in command.tokens) for command in own)
+    altered = ";".join(command.spaced for command in own)
     masked = {(name.lower(),) for name in _SET_DATA_POLICY.findall(altered)}
     for path, field in walk(state.schema.fields):
         if field.policy_tags and path not in tagged:
@@ -98,7 +98,7 @@ def _undoing(command: Command, target: Target) -> Iterator[str]:
     table, words = quote_name(target), [token.word for token in command.tokens]
     if command.starts("CREATE") and words[2:3] == ["INDEX"] and "ON" in words:
         name = command.tokens[words.index("ON") - 1].text
-        if mentions(" ".join(token.text for token in command.tokens).replace(" . ", ".").replace(" - ", "-"), target):
+        if mentions(command.spaced, target):
             yield f"DROP {words[1]} INDEX IF EXISTS {name} ON {table}"
     elif command.starts("ALTER") and command.is_on(target):
         for index in range(len(words)):

@@ -19,13 +19,19 @@ def reads_itself(parts: Parts, target: Target) -> bool:
     )
 
 
+def reads_own_rows(table: Table) -> bool:
+    """Return whether an incremental write depends on the table's rows, through its SQL or `incremental_where`."""
+    assert table.incremental is not None
+    parts = parts_of(table.incremental.script)
+    return reads_itself(parts, table.target) or mentions(table.incremental.where.text, table.target)
+
+
 def may_load_again(table: Table) -> bool:
     """Return whether a write that compares its rows can be sent twice without changing anything the second time."""
     if table.incremental is None:
         return False
     parts = parts_of(table.incremental.script)
-    own_rows = reads_itself(parts, table.target) or mentions(str(table.incremental.where), table.target)
-    return not own_rows and is_repeatable([*parts.before, parts.query, *parts.after])
+    return not reads_own_rows(table) and is_repeatable([*parts.before, parts.query, *parts.after])
 
 
 def builds_one_date(table: Table) -> bool:

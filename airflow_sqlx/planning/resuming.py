@@ -80,11 +80,7 @@ class Progress(Struct, kw_only=True):
             if not any(token in command.path for command in statement.commands if command.effect is not Effect.NONE)
         }
         commands = (command for statement in (*self.before, *self.after) for command in statement.commands)
-        return [
-            "".join(token.text for token in each.path).replace("`", "")
-            for each in commands
-            if _refills(each) and each.subject in read
-        ]
+        return [each.dotted for each in commands if _refills(each) and each.subject in read]
 
     def describe(self) -> str:
         """Return what has committed, as the lines of a list."""

@@ -79,7 +79,7 @@ def _changes_real_table(command: Command, table: Table) -> bool:
     if not (command.effect is Effect.ROWS or command.starts("CREATE", "OR", "REPLACE", "TABLE")) or not command.path:
         return False
     if command.starts("EXECUTE"):
-        return mentions(" ".join(token.text for token in command.tokens), table.target, in_strings=True)
+        return mentions(command.spaced, table.target, in_strings=True)
     # In a test, name() is empty, and a ref() is its input's query.
     is_nameless = not command.subject and command.path[0].word != "("
     return is_nameless or command.is_on(table.target) or command.is_on(table.canonical_target)

@@ -11,7 +11,7 @@ from airflow_sqlx.graph.model import Assertion, Column, Incremental, Script, Tab
 from airflow_sqlx.planning.build_record import BuildRecord, Fingerprint, part
 from airflow_sqlx.planning.columns import walk
 from airflow_sqlx.planning.load import Load
-from airflow_sqlx.planning.repeats import is_metadata, reads_itself
+from airflow_sqlx.planning.repeats import is_metadata, reads_itself, reads_own_rows
 from airflow_sqlx.planning.script import Parts, parts_of
 from airflow_sqlx.planning.table_state import Resource, TableState, TimePartitioning
 from airflow_sqlx.sql.statements import Command, Effect
@@ -186,7 +186,7 @@ def is_settled(table: Table, *, rows_written: int | None, rows_gained: int | Non
     assert table.incremental is not None
     if rows_written == 0:
         return True
-    if _reads_own_rows(table, table.incremental, parts_to_repeat(table)) or any(_limits(table.incremental)):
+    if reads_own_rows(table) or any(_limits(table.incremental)):
         return False
     # A merge inserts a row whose key is NULL every time.
     strategy = table.incremental.strategy
@@ -208,10 +208,6 @@ def _has_watermark(table: Table, incremental: Incremental, parts: Parts) -> bool
     return skips_rows_it_holds(parts, table.target)
 
 
-def _reads_own_rows(table: Table, incremental: Incremental, parts: Parts) -> bool:
-    return reads_itself(parts, table.target) or mentions(incremental.where.text, table.target)
-
-
 def _limits(incremental: Incremental) -> tuple[str, ...]:
     return (incremental.update_partition_filter, *incremental.predicates)
 
@@ -220,8 +216,7 @@ def _lasts(command: Command, target: Target) -> bool:
     """Return whether all that a post-operation does stays done for as long as its table is left alone."""
     if command.effect in (Effect.NONE, Effect.LOCAL):
         return True
-    text = " ".join(token.text for token in command.tokens).replace(" . ", ".").replace(" - ", "-")
-    is_own = command.is_on(target) if command.starts("ALTER") else mentions(text, target)
+    is_own = command.is_on(target) if command.starts("ALTER") else mentions(command.spaced, target)
     return is_metadata(command) and is_own and "ACCESS" not in command.head
 
 

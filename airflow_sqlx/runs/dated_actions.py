@@ -132,9 +132,7 @@ def written_by(operation: Operation, known: Collection[Target]) -> Iterator[tupl
     """Yield each command of an operation that changes one of the project's own tables, with that table."""
     for statement in Splitter().split(operation.statements):
         for command in statement.commands if statement.persists else ():
-            parts = "".join(token.text for token in command.path).replace("`", "").rsplit(".", 2)
-            named = Target(*[operation.target.project, *parts][-3:]) if len(parts) > 1 else None
-            if named is not None and named in known:
+            if "." in command.dotted and (named := Target.named(command.dotted, operation.target.project)) in known:
                 yield command, named
 
 

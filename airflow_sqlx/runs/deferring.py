@@ -7,7 +7,6 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property, partial
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -24,9 +23,10 @@ from airflow_sqlx.graph.model import (
     sql_of,
     with_sql,
 )
+from airflow_sqlx.graph.selection import Selected
 from airflow_sqlx.planning.load import Load
 from airflow_sqlx.runs.project import CompiledProject, Project
-from airflow_sqlx.runs.run_plan import PlannedRun
+from airflow_sqlx.runs.run_plan import PlannedRun, PlannedStep
 from airflow_sqlx.sql.names import Role, find_names, full_name, string_content
 from airflow_sqlx.sql.statements import Command, Splitter
 from airflow_sqlx.sql.tokens import tokenize
@@ -197,8 +197,8 @@ class DeferredRun(PlannedRun):
         project.moves = self._moves = moves
         super().__init__(project, project.redirect(run.compiled), run.facts, run._run_id, run._flags)
 
-    def load(self, action_id: str, **circumstances: Any) -> Load:
-        load = super().load(action_id, **circumstances)
+    def load(self, action_id: str, step: Selected | PlannedStep | None = None) -> Load:
+        load = super().load(action_id, step)
         # A staging table must hold this run's date, wherever it is read from.
         inputs = {self._moves.get(target, target): task for target, task in load.dated_inputs.items()}
         return replace(load, dated_inputs=inputs)

@@ -67,8 +67,7 @@ class DryRuns:
 
     def _check(self, action_id: str) -> Report:
         upstream = {name: made for key in self._makers(action_id) for name, made in self.made[key].items()}
-        step = self._step_of(action_id)
-        load = self._run.load(action_id, refresh=step is not None and step.refresh)
+        load = self._run.load(action_id, self._step_of(action_id))
         report, self.made[action_id] = self._warehouse.validate(self._run.compiled.actions[action_id], load, upstream)
         return report
 

@@ -101,7 +101,6 @@ class Runner:
             return check_source(self.warehouse, self.run, action_id, waited, dry_run=bool(self.dry_runs))
         if self.dry_runs:
             return self.dry_runs.check(action_id)
-        load = self.run.load(action_id, refresh=step.refresh, waived=step.waived, forced=step.forced)
-        load = self.adapt(action_id, load)
+        load = self.adapt(action_id, self.run.load(action_id, step))
         # No success marker is sent, so that the same run id again repeats no write.
         return self.warehouse.run(action, replace(self.identity, task_id=self.identity.task_id + action_id), load)

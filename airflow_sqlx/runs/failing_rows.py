@@ -20,7 +20,7 @@ def failing_rows(warehouse: "Warehouse", report: Report | None, limit: int) -> s
     try:
         if report.rejected:
             # It holds each row as one long value.
-            return warehouse.sample_rows(Target(*report.rejected.rsplit(".", 2)), limit).as_text(widest=300)
+            return warehouse.sample_rows(Target.named(report.rejected), limit).as_text(widest=300)
         return warehouse.sample_rows(report.target, limit).as_text()
     except SqlxError as error:
         # The assertion has failed, whatever happens here.

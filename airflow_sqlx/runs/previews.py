@@ -30,9 +30,8 @@ def preview(
     """Return each action's plan, or why it has none. Nothing is written."""
 
     def plan(action_id: str, written_first: frozenset[Target]) -> Plan | SqlxError:
-        step = steps[action_id]
         try:
-            load = run.load(action_id, refresh=step.refresh, waived=step.waived, forced=step.forced)
+            load = run.load(action_id, steps[action_id])
             return warehouse.plan(run.compiled.actions[action_id], replace(load, written_first=written_first))
         except SqlxError as error:
             return error

@@ -1,7 +1,7 @@
 """What a run decides before it writes. Its actions hold to that, whatever is deployed in the meantime."""
 
 import shlex
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from enum import IntEnum
 from functools import cached_property
@@ -130,31 +130,21 @@ class PlannedRun:
         self._run_id = run_id
         self._flags = flags
 
-    def load(
-        self,
-        action_id: str,
-        *,
-        refresh: bool,
-        waived: Collection[str] = (),
-        forced: bool = False,
-        clearing: str = "",
-        history_lost: bool = False,
-    ) -> Load:
-        """Return the circumstances of one try of an action."""
+    def load(self, action_id: str, step: Selected | PlannedStep | None = None) -> Load:
+        """Return the circumstances of a first try of an action. Without a `step`, it is not refreshed."""
+        step = step or Selected("chosen")
         action, facts = self.compiled.actions[action_id], self.facts
         incremental = isinstance(action, Table) and action.incremental is not None
         reload = self.compiled.reloads.get(action_id) if incremental else None
         has_date = bool(facts.date.key)
         outputs = self._dated.outputs(action) if has_date else ()
-        checks = (self.compiled.actions[key] for key in self.compiled.gate(action_id) if key not in waived)
+        checks = (self.compiled.actions[key] for key in self.compiled.gate(action_id) if key not in step.waived)
         restore = ("airflow-sqlx", "restore", str(self.project.directory), *self._flags, "--actions", action_id)
         return Load(
             date=facts.date,
-            refresh=refresh,
+            refresh=step.refresh,
             backfill=facts.backfill,
             request=facts.request,
-            clearing=clearing,
-            history_lost=history_lost,
             dated=incremental and has_date and self._dated.is_dated(action),
             follows_other_work=facts.follows_other_work,
             dated_inputs=self._dated_inputs(action) if incremental or outputs else {},
@@ -163,7 +153,7 @@ class PlannedRun:
             replace_by=reload.columns if isinstance(reload, ReplaceBy) else (),
             transactions=self._may_use_transaction(action),
             skip_unchanged=self.project.options.skip_unchanged,
-            forced=forced,
+            forced=step.forced,
             gate=tuple(each for each in checks if isinstance(each, Assertion)),
             keep_seconds=int(self.project.options.keep_before_rebuild.total_seconds()),
             restore_command=shlex.join(restore),

@@ -33,7 +33,7 @@ def check_source(warehouse: "Warehouse", run: PlannedRun, key: str, waited: time
     source, rule = run.compiled.actions[key], run.compiled.sources[key]
     moment, left = _judged_at(run.facts), timedelta(0) if dry_run else rule.wait - waited
     since, missing = moment - rule.fresh_within, False
-    load = run.load(key, refresh=False)
+    load = run.load(key)
     try:
         newest = warehouse.newest_data(source, rule.loaded_at, since, load)
         if newest is None and rule.loaded_at and left <= timedelta(0):

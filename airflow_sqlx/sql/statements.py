@@ -65,6 +65,11 @@ class Command(Struct, frozen=True):
         return self.path[-1].name if self.path else ""
 
     @property
+    def dotted(self) -> str:
+        """`path` as text, without backticks."""
+        return "".join(token.text for token in self.path).replace("`", "")
+
+    @property
     def spaced(self) -> str:
         """Its tokens on one line, with no comments."""
         return " ".join(token.text for token in self.tokens).replace(" - ", "-")

@@ -298,7 +298,7 @@ class ActionRun:
         rest = Splitter().split((plan.sql, *plan.later, self._query(plan.mode) if plan.more else ""))
         ended = self._ledger.jobs[-1].statistics.end_time
         for path in progress.work_tables(rest):
-            target = Target(*[self._jobs.default_project, *path.rsplit(".", 2)][-3:]) if "." in path else None
+            target = Target.named(path, self._jobs.default_project) if "." in path else None
             state = (
                 self._tables.get(target) if target and not (self._history and target == self._action.target) else None
             )

@@ -230,7 +230,7 @@ class DryRun:
             try:
                 self._dry_run(f"SELECT 1 FROM {quote_name(target)} LIMIT 0")
             except SqlRefused as refusal:
-                if _is_missing(refusal.error) and not self._tables.is_routine_or_model(_target(name)):
+                if _is_missing(refusal.error) and not self._tables.is_routine_or_model(Target.named(name)):
                     raise SqlRefused(refusal.error, line) from None
 
     def _estimate(self, jobs: list[list[Statement]]) -> int | None:
@@ -249,7 +249,7 @@ class DryRun:
             raise SqlRefused.if_about_sql(error, sql) from error
 
     def _look_up(self, name: str) -> TableState | None:
-        return self._table.state if name == self._name and self._table.state else self._tables.get(_target(name))
+        return self._table.state if name == self._name and self._table.state else self._tables.get(Target.named(name))
 
 
 def _check_column_names(check: ScriptCheck, query: Statement, fields: Fields) -> None:
@@ -280,10 +280,6 @@ def _check_layout_types(storage: Storage, fields: Fields) -> None:
         if field.key in clustering and (field.repeated or field.fields or kind in ("FLOAT64", "JSON")):
             message = f"a table cannot be clustered by {field.name}, which is {kind}."
             raise SqlRefused(JobError(message=message), f"CLUSTER BY {', '.join(storage.cluster_by)}")
-
-
-def _target(name: str) -> Target:
-    return Target(*name.rsplit(".", 2))
 
 
 def _is_missing(error: JobError) -> bool:

@@ -11,7 +11,7 @@ from airflow_sqlx.sql.reads import reads_of
 from airflow_sqlx.warehouse.jobs import Jobs, Request
 from airflow_sqlx.warehouse.lookups import WarehouseLookups
 from airflow_sqlx.warehouse.report import JobReference
-from airflow_sqlx.warehouse.rest import Api, ApiError, path
+from airflow_sqlx.warehouse.rest import Api, ApiError, table_path
 from airflow_sqlx.warehouse.tables import Tables
 
 # The keys of a routine that do not decide what it returns.
@@ -31,7 +31,7 @@ class InputLookups:
     def state(self, target: Target) -> FullState | None:
         """Return the table, or None if it does not exist."""
         try:
-            return self._api.call("GET", _url(target, "tables"), FullState)
+            return self._api.call("GET", table_path(target), FullState)
         except ApiError as error:
             if not error.not_found:
                 raise
@@ -130,7 +130,7 @@ class InputLookups:
 
     def _add_routine(self, target: Target, inputs: Inputs) -> str:
         """Add a routine to the inputs, and return its SQL."""
-        routine = self._api.call("GET", _url(target, "routines"), dict[str, Any])
+        routine = self._api.call("GET", table_path(target, collection="routines"), dict[str, Any])
         is_sql = routine.get("language", "SQL") == "SQL" and "remoteFunctionOptions" not in routine
         is_steady_script = (
             routine.get("language") == "JAVASCRIPT"
@@ -145,11 +145,7 @@ class InputLookups:
 
 
 def _target(name: str, project: str) -> Target:
-    target = Target(*[project, *name.rsplit(".", 2)][-3:])
+    target = Target.named(name, project)
     if "." in target.project and ":" not in target.project:
         raise Doubt(f"it reads {name}, which may be in another catalog")
     return target
-
-
-def _url(target: Target, collection: str) -> str:
-    return path("projects", target.project, "datasets", target.dataset, collection, target.name)

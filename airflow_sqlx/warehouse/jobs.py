@@ -84,6 +84,11 @@ class Jobs:
             raise JobIdTaken(job)
         return job
 
+    def mark(self, reference: JobReference, request: Request) -> None:
+        """Send an empty job whose id is all that matters, unless it has been sent, and do not wait for it."""
+        with suppress(JobIdTaken):
+            self.send(reference, request)
+
     def run(self, request: Request, location: str) -> Job:
         """Send a job that no later try needs to find, and wait for it."""
         return self.wait(self.send(JobReference(self.project, location, f"sqlx_{uuid.uuid4().hex}"), request))

@@ -1,6 +1,5 @@
 """Reads and extends the record of what a task has sent, which is BigQuery's own job history."""
 
-from contextlib import suppress
 from itertools import count, islice, takewhile
 
 from msgspec import Struct
@@ -175,9 +174,8 @@ def _affected_rows(statements: list[Job]) -> int | None:
 
 
 def send_success_marker(service: Jobs, marker: SuccessMarker) -> None:
-    """Send the marker without waiting for it. Only its id matters."""
-    with suppress(JobIdTaken):
-        service.send(marker.job, Request("SELECT 1 -- Airflow has recorded that the task succeeded", marker.labels))
+    """Send the marker without waiting for it."""
+    service.mark(marker.job, Request("SELECT 1 -- Airflow has recorded that the task succeeded", marker.labels))
 
 
 def task_markers(service: Jobs, identity: RunIdentity, location: str) -> tuple[int, SuccessMarker]:

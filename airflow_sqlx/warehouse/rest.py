@@ -17,6 +17,7 @@ from google.auth.transport.requests import AuthorizedSession
 from requests import RequestException, Response
 
 from airflow_sqlx import __version__
+from airflow_sqlx.graph.model import Target
 from airflow_sqlx.warehouse.account import Account
 
 log = logging.getLogger(__name__)
@@ -59,6 +60,11 @@ class ApiError(Exception):
 def path(*parts: str) -> str:
     """Return a URL path with each part escaped."""
     return "".join("/" + quote(part, safe=":") for part in parts)
+
+
+def table_path(target: Target, *rest: str, collection: str = "tables") -> str:
+    """Return the URL path of a table, or of the routine or model of that name."""
+    return path("projects", target.project, "datasets", target.dataset, collection, target.name, *rest)
 
 
 class Api:

@@ -12,7 +12,7 @@ from airflow_sqlx.graph.model import Target
 from airflow_sqlx.planning.columns import Fields
 from airflow_sqlx.planning.table_state import Field, Resource, Schema
 from airflow_sqlx.warehouse.job_resource import Job
-from airflow_sqlx.warehouse.rest import Api, path
+from airflow_sqlx.warehouse.rest import Api, path, table_path
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # Values of any other type stay text.
@@ -67,8 +67,7 @@ def rows_of_job(api: Api, job: Job, limit: int | None) -> Rows:
 
 def stored_rows(api: Api, table: Target, fields: Fields, limit: int) -> Rows:
     """Return some rows of a table, which costs nothing. A view has none to read this way."""
-    url = path("projects", table.project, "datasets", table.dataset, "tables", table.name, "data")
-    return _read(api, url, fields, limit, "")
+    return _read(api, table_path(table, "data"), fields, limit, "")
 
 
 def _read(api: Api, url: str, fields: Fields, limit: int | None, location: str) -> Rows:

@@ -263,7 +263,7 @@ def text_of(statement: Statement, command: Command | None = None) -> str:
 
 def subject_of(command: Command, project: str) -> str:
     """Return the full name of what a command makes or changes."""
-    return full_name("".join(token.text.strip("`") for token in command.path), project)
+    return full_name(command.dotted, project)
 
 
 def names_made_by(command: Command, project: str) -> Iterator[str]:

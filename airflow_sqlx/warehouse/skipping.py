@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 
 from msgspec import Struct
@@ -30,7 +29,7 @@ from airflow_sqlx.warehouse.errors import ActionFailed
 from airflow_sqlx.warehouse.inputs import InputLookups
 from airflow_sqlx.warehouse.job_labels import read_plan
 from airflow_sqlx.warehouse.job_resource import Job
-from airflow_sqlx.warehouse.jobs import JobIdTaken, Jobs, Request
+from airflow_sqlx.warehouse.jobs import Jobs, Request
 from airflow_sqlx.warehouse.report import JobReference, Report
 from airflow_sqlx.warehouse.rest import Api, ApiError
 from airflow_sqlx.warehouse.table_history import DatedTables
@@ -236,6 +235,5 @@ class Skipping:
 
 
 def send_marker(jobs: Jobs, marker: JobReference) -> None:
-    """Send an empty job without waiting for it. Only its id matters."""
-    with suppress(JobIdTaken):
-        jobs.send(marker, Request("SELECT 1 -- A note for skip_unchanged"))
+    """Send a seal or an event marker without waiting for it."""
+    jobs.mark(marker, Request("SELECT 1 -- A note for skip_unchanged"))

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from airflow_sqlx.graph.model import Operation, Target
 from airflow_sqlx.planning.modes import Runnable
 from airflow_sqlx.planning.table_state import Resource, TableState
-from airflow_sqlx.warehouse.rest import Api, ApiError, path
+from airflow_sqlx.warehouse.rest import Api, ApiError, path, table_path
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +73,7 @@ class Tables:
     def get(self, target: Target) -> TableState | None:
         """Return the table. None only on a definite 404: taking any other error for one would replace a table."""
         try:
-            return self._api.call("GET", _path(target), TableState)
+            return self._api.call("GET", table_path(target), TableState)
         except ApiError as error:
             if not error.not_found:
                 raise
@@ -157,7 +157,7 @@ class Tables:
 
     def patch(self, target: Target, state: TableState, changes: dict[str, object]) -> TableState:
         """Change the table's metadata, provided that it is still as in `state`."""
-        return self._api.call("PATCH", _path(target), TableState, body=changes, etag=state.etag)
+        return self._api.call("PATCH", table_path(target), TableState, body=changes, etag=state.etag)
 
     def patch_unless_changed(
         self, target: Target, state: TableState, changes: dict[str, object], times: dict[int, int] | None = None
@@ -199,7 +199,7 @@ class Tables:
 
     def set_labels(self, target: Target, labels: dict[str, str], state: TableState) -> TableState:
         """Add labels to the table, whatever else has changed since `state` was read."""
-        return self._api.call("PATCH", _path(target), TableState, body={"labels": state.labels | labels})
+        return self._api.call("PATCH", table_path(target), TableState, body={"labels": state.labels | labels})
 
     def create_empty(self, target: Target, description: str) -> TableState:
         """Create a table with no columns. BigQuery answers 409 if it exists."""
@@ -210,7 +210,7 @@ class Tables:
     def delete(self, target: Target) -> None:
         """Drop the table if it exists."""
         try:
-            self._api.call("DELETE", _path(target), object)
+            self._api.call("DELETE", table_path(target), object)
         except ApiError as error:
             if not error.not_found:
                 raise
@@ -219,15 +219,13 @@ class Tables:
         """Return whether the name is that of a function, a procedure or a model, which a declaration may also name."""
         for collection in ("routines", "models"):
             with suppress(ApiError):
-                self._api.call(
-                    "GET", path("projects", target.project, "datasets", target.dataset, collection, target.name), object
-                )
+                self._api.call("GET", table_path(target, collection=collection), object)
                 return True
         return False
 
     def permissions(self, target: Target, wanted: Iterable[str]) -> set[str]:
         """Return those of these permissions that the account has on a table."""
-        url, body = f"{_path(target)}:testIamPermissions", {"permissions": list(wanted)}
+        url, body = f"{table_path(target)}:testIamPermissions", {"permissions": list(wanted)}
         return set(self._api.call("POST", url, _Permissions, body=body).permissions)
 
     def row_policies(self, target: Target) -> list[str] | None:
@@ -236,7 +234,7 @@ class Tables:
         token = None
         while True:
             try:
-                page = self._api.call("GET", _path(target, "rowAccessPolicies"), _Policies, pageToken=token)
+                page = self._api.call("GET", table_path(target, "rowAccessPolicies"), _Policies, pageToken=token)
             except ApiError as error:
                 if error.reason != "accessDenied":
                     raise
@@ -317,7 +315,3 @@ class TargetTable:
 def _names_dataset(action: Runnable) -> bool:
     dataset = action.target.dataset
     return bool(dataset) and isinstance(action, Operation) and any(dataset in str(sql) for sql in action.statements)
-
-
-def _path(target: Target, *rest: str) -> str:
-    return path("projects", target.project, "datasets", target.dataset, "tables", target.name, *rest)

@@ -51,7 +51,7 @@ def execute(args: Namespace) -> int:
     planned = plan_for(open_project(args, to_write=not args.kept), args, args.date or now, run_id)
     tables, identity = _tables(planned, args), RunIdentity(dag_id=DAG_ID, run_id=run_id)
     seconds = int((planned.project.options.keep_before_rebuild or _LEAST_KEPT).total_seconds())
-    loads = {key: replace(planned.load(key, refresh=False), keep_seconds=seconds) for key in tables}
+    loads = {key: replace(planned.load(key), keep_seconds=seconds) for key in tables}
     with connect(args, planned.project, planned.compiled.graph) as warehouse:
         say(f"Using {warehouse.name}.")
         restorations = {

@@ -10,7 +10,6 @@ from msgspec.structs import asdict, replace
 from airflow_sqlx.errors import SqlxError
 from airflow_sqlx.graph.model import Assertion
 from airflow_sqlx.planning.plan import Mode, Plan
-from airflow_sqlx.provider.compat.dag_building import callbacks
 from airflow_sqlx.provider.compat.sdk import (
     AirflowException,
     AirflowRescheduleException,
@@ -66,8 +65,6 @@ class SqlxActionOperator(AnnouncingOperator):
         self._plan_task_id = plan.task_id
         self.project = plan.project
         self.action_id = action_id
-        # First, because Airflow allows all the callbacks together only a little time.
-        self.on_success_callback = [_mark_success, *callbacks(self.on_success_callback)]
 
     @property
     def has_relation(self) -> bool:
@@ -162,14 +159,7 @@ class SqlxActionOperator(AnnouncingOperator):
         action, run = project_run.planned_action(planned, self.action_id, step), project_run.run
         if self.action_id in planned.compiled.sources:
             return self._wait_for_source(project_run, planned)
-        load = planned.load(
-            self.action_id,
-            refresh=step.refresh,
-            waived=step.waived,
-            forced=step.forced,
-            clearing=run.clearing,
-            history_lost=run.history_lost,
-        )
+        load = replace(planned.load(self.action_id, step), clearing=run.clearing, history_lost=run.history_lost)
         warehouse = self._warehouse = project_run.warehouse
         if run.parameters.dry_run:
             report = self._dry_run(project_run, plan, planned)
@@ -260,10 +250,9 @@ class SqlxActionOperator(AnnouncingOperator):
 
     def mark_success(self, context: Context) -> None:
         """Send the success marker, if the action needs one. After that, clearing the task runs it again."""
-        if not (self._warehouse and self.report and self.report.success_marker):
-            return
-        if TaskView.of(context).success_stands():
+        if self._warehouse and self.report and self.report.success_marker and TaskView.of(context).success_stands():
             self._warehouse.mark_success(self.report)
+        super().mark_success(context)
 
     def get_openlineage_facets_on_start(self) -> "OperatorLineage[Any, Any]":
         return self._lineage(wrote=True)
@@ -276,10 +265,3 @@ class SqlxActionOperator(AnnouncingOperator):
         target = self.report.target if self.report else action.target
         # A table that is named with the run's date has another name than the parsed one.
         return lineage(self.project.parsed.graph, [replace(action, target=target)], target.project, wrote=wrote)
-
-
-def _mark_success(context: Context) -> None:
-    # The context has the copy of the operator that ran.
-    task = context["task"]
-    assert isinstance(task, SqlxActionOperator)
-    task.mark_success(context)

@@ -19,22 +19,24 @@ class AnnouncingOperator(SqlxOperator):
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.on_success_callback = [_mark_events, *callbacks(self.on_success_callback)]
+        # First, because Airflow allows all the callbacks together only a little time.
+        self.on_success_callback = [_mark_success, *callbacks(self.on_success_callback)]
 
     def mark_on_success(self, project_run: "ProjectRun", markers: Iterable[JobReference | None]) -> None:
         """Have these reports' event markers sent if the task succeeds."""
         due = [marker for marker in markers if marker]
         self._events = (project_run, due) if due and self.outlets else None
 
-    def mark_events(self) -> None:
+    def mark_success(self, context: Context) -> None:
+        """Send the markers that are due once Airflow has recorded the success."""
         if self._events:
             project_run, markers = self._events
             if project_run.run.airflow.success_stands():
                 project_run.warehouse.mark_events(markers)
 
 
-def _mark_events(context: Context) -> None:
+def _mark_success(context: Context) -> None:
     # The context has the copy of the operator that ran.
     task = context["task"]
     assert isinstance(task, AnnouncingOperator)
-    task.mark_events()
+    task.mark_success(context)

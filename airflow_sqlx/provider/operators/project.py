@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from airflow_sqlx.provider.compat.dag_building import callbacks
 from airflow_sqlx.provider.compat.sdk import Context
 from airflow_sqlx.provider.dags.assets import lineage
 from airflow_sqlx.provider.operators.announcing import AnnouncingOperator
@@ -30,8 +29,6 @@ class SqlxProjectOperator(AnnouncingOperator):
         self._plan_task_id = plan.task_id
         self.project = plan.project
         self.doc_md = "Runs every action of the run. The SQLX Report tab shows each."
-        # First, because Airflow allows all the callbacks together only a little time.
-        self.on_success_callback = [_mark_success, *callbacks(self.on_success_callback)]
 
     def execute(self, context: Context) -> None:
         # What only a running task needs is not imported when a DAG is parsed.
@@ -48,10 +45,11 @@ class SqlxProjectOperator(AnnouncingOperator):
         if self._work:
             self._work.stop()
 
-    def mark_success(self) -> None:
+    def mark_success(self, context: Context) -> None:
         """Send the success marker. After that, clearing the task runs its operations again."""
         if self._work:
             self._work.mark_success()
+        super().mark_success(context)
 
     def get_openlineage_facets_on_complete(self, task_instance: object) -> "OperatorLineage[Any, Any]":
         parsed, results = self.project.parsed, self._work.results.values() if self._work else ()
@@ -61,10 +59,3 @@ class SqlxProjectOperator(AnnouncingOperator):
             if each.report and each.report.wrote
         ]
         return lineage(parsed.graph, written, written[0].target.project if written else "", wrote=True)
-
-
-def _mark_success(context: Context) -> None:
-    # The context has the copy of the operator that ran.
-    task = context["task"]
-    assert isinstance(task, SqlxProjectOperator)
-    task.mark_success()

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from airflow_sqlx.graph.model import Action, Assertion, Declaration, Graph, Operation, Table, Target
+from airflow_sqlx.graph.model import Assertion, Declaration, Graph, Table, Target, sql_of
 from airflow_sqlx.warehouse.local.samples.jsonl import read_jsonl
 from airflow_sqlx.warehouse.local.samples.schema import BadLine, Field, SampleError, check_fields
 from airflow_sqlx.warehouse.local.samples.spreadsheet import read_csv
@@ -140,9 +140,9 @@ class Sources:
     @cached_property
     def undeclared(self) -> list[Target]:
         """The names that follow FROM or JOIN and are not of the project's actions. Some may be no tables."""
-        names = {name for action in self._graph.actions for name in _NAMED_TABLE.findall(_sql_of(action))}
-        paths = (name.replace("`", "").rsplit(".", 2) for name in names)
-        named = {self._in_project(Target(*["", *path][-3:])) for path in paths if len(path) > 1}
+        texts = (sql for action in self._graph.actions for sql in sql_of(action))
+        names = {name for sql in texts for name in _NAMED_TABLE.findall(sql.text)}
+        named = {Target.named(name.replace("`", ""), self._default_project) for name in names if "." in name}
         return sorted(named - {self._in_project(action.target) for action in self._graph.actions})
 
     def _in_project(self, target: Target) -> Target:
@@ -157,14 +157,3 @@ def covers(source: Target, table: Target) -> bool:
 
 def _projects_with(table: Target, sources: list[Target]) -> list[str]:
     return sorted({source.project for source in sources if covers(source, table)})
-
-
-def _sql_of(action: Action) -> str:
-    if isinstance(action, Table):
-        scripts = [action.script, *([action.incremental.script] if action.incremental else [])]
-        return "\n".join(
-            sql.text for each in scripts for sql in (*each.pre_operations, each.query, *each.post_operations)
-        )
-    if isinstance(action, Operation):
-        return "\n".join(sql.text for sql in action.statements)
-    return action.query.text if isinstance(action, Assertion) else ""

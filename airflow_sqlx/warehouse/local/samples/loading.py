@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from graphlib import CycleError, TopologicalSorter
 from hashlib import sha256
 from pathlib import Path
@@ -17,6 +17,7 @@ from airflow_sqlx.warehouse.job_resource import POSITION
 from airflow_sqlx.warehouse.local.samples.files import ENDINGS, FOLDER, Sample, Sources, find_samples, misplaced_files
 from airflow_sqlx.warehouse.local.samples.schema import SampleError, struct_type
 from airflow_sqlx.warehouse.rest import Api, ApiError, path
+from airflow_sqlx.warehouse.tables import ListedTable, Tables
 
 # A table's labels hold a digest of the files that it was loaded from, and one of their project's folder.
 _CONTENT, _OWNER = "sqlx_sample", "sqlx_sample_of"
@@ -64,7 +65,7 @@ class _Loader:
             self._tell(f"Warning: {file} is not loaded. A sample is {FOLDER}/DATASET/TABLE{', '.join(ENDINGS)}.")
         samples = self._samples()
         datasets = {replace(table, name="") for table in (*samples, *self._sources.declared)}
-        loaded = {table: labels for dataset in sorted(datasets) for table, labels in self._tables_in(dataset)}
+        loaded = {table: each.labels for name in sorted(datasets) for table, each in self._tables_in(name).items()}
         for table, labels in loaded.items():
             if labels.get(_OWNER) == self._owner and table not in samples:
                 self._query(f"DROP TABLE IF EXISTS {quote_name(table)}", table)
@@ -89,20 +90,14 @@ class _Loader:
                 self._tell(f"Warning: {sample.file}: The project has no source {sample.table}.{hint}")
         return samples
 
-    def _tables_in(self, dataset: Target) -> Iterator[tuple[Target, dict[str, str]]]:
-        url, token = path("projects", dataset.project, "datasets", dataset.dataset, "tables"), ""
-        while True:
-            try:
-                page = self._api.call("GET", url, dict[str, Any], pageToken=token, maxResults=1000)
-            except ApiError as error:
-                # A name that is not valid has no tables. If a sample has that name, loading it will say so.
-                if error.not_found or error.status == 400:
-                    return
+    def _tables_in(self, dataset: Target) -> dict[Target, ListedTable]:
+        try:
+            return Tables(self._api).beside(dataset)
+        except ApiError as error:
+            # A name that is not valid has no tables. If a sample has that name, loading it will say so.
+            if error.status != 400:
                 raise
-            for table in page.get("tables", ()):
-                yield replace(dataset, name=table["tableReference"]["tableId"]), table.get("labels", {})
-            if not (token := page.get("nextPageToken", "")):
-                return
+            return {}
 
     def _load(self, sample: Sample, table: Target, digest: str) -> None:
         """Replace the table and its labels in one statement, so that no command finds it half loaded."""

@@ -16,8 +16,9 @@ from airflow_sqlx.sql.quoting import quote_name
 from airflow_sqlx.warehouse.errors import ActionFailed
 from airflow_sqlx.warehouse.local.samples.files import FOLDER, SCHEMA, Sample, covers
 from airflow_sqlx.warehouse.local.samples.schema import Field
-from airflow_sqlx.warehouse.rest import ApiError, path
+from airflow_sqlx.warehouse.rest import ApiError, table_path
 from airflow_sqlx.warehouse.session import Warehouse
+from airflow_sqlx.warehouse.tables import Tables
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _INGESTION_TIME = Field("_PARTITIONTIME", "TIMESTAMP")
@@ -67,7 +68,7 @@ class SampleWriter(Struct, frozen=True):
         stem = f"{Path(sample.file).parent if sample else Path(FOLDER, folder)}/{table.name}"
         if sample and sample.rows_file and (sample.is_query or (self.rows and sample.rows_file != f"{stem}.jsonl")):
             raise SqlxError(f"{sample.rows_file} stands for it. Delete that to have it written as .jsonl and {SCHEMA}.")
-        resource = self.warehouse.api.call("GET", _path(table, table.name), dict[str, Any])
+        resource = self.warehouse.api.call("GET", table_path(table), dict[str, Any])
         fields = msgspec.convert(resource.get("schema", {}).get("fields", []), list[Field])
         if not fields:
             raise SqlxError("The table has no schema.")
@@ -91,7 +92,7 @@ class SampleWriter(Struct, frozen=True):
     def _newest_shard(self, source: Target) -> Target:
         """Return the last table that the wildcard matches, of those with only digits after the prefix if any have."""
         prefix = source.name[:-1]
-        names = [each["tableReference"]["tableId"] for each in self._items(_path(source), "tables", maxResults=1000)]
+        names = [each.name for each in Tables(self.warehouse.api).beside(source)]
         if not (shards := [name for name in names if name.startswith(prefix)]):
             raise SqlxError("It matches no table.")
         return replace(source, name=max(shards, key=lambda name: (name.removeprefix(prefix).isdecimal(), name)))
@@ -100,23 +101,19 @@ class SampleWriter(Struct, frozen=True):
         if kind in ("TABLE", "SNAPSHOT"):
             # Listing rows is free, and needs no partition filter.
             options = {"maxResults": self.rows, "formatOptions.useInt64Timestamp": "true"}
-            listed = self._items(_path(table, table.name, "data"), "rows", **options)
+            listed = self._stored_rows(table, **options)
             rows = [_record(row, fields) for _, row in zip(range(self.rows), listed, strict=False)]
             return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
         query = f"SELECT TO_JSON_STRING(sampled) FROM (SELECT * FROM {quote_name(table)} LIMIT {self.rows}) AS sampled"
         return "".join(f"{line}\n" for (line,) in self.warehouse.query_rows(query)[1])
 
-    def _items(self, url: str, key: str, **query: Any) -> Iterator[Any]:
+    def _stored_rows(self, table: Target, **query: Any) -> Iterator[Any]:
         token = ""
         while True:
-            page = self.warehouse.api.call("GET", url, dict[str, Any], pageToken=token, **query)
-            yield from page.get(key, ())
-            if not (token := page.get("nextPageToken") or page.get("pageToken") or ""):
+            page = self.warehouse.api.call("GET", table_path(table, "data"), dict[str, Any], pageToken=token, **query)
+            yield from page.get("rows", ())
+            if not (token := page.get("pageToken", "")):
                 return
-
-
-def _path(table: Target, *rest: str) -> str:
-    return path("projects", table.project, "datasets", table.dataset, "tables", *rest)
 
 
 def _schema_lines(fields: list[Field], indent: str) -> Iterator[str]:
