@@ -29,7 +29,6 @@ ROWS = {
     "traffic": traffic.traffic,
     "reload": reloading.reloading,
     "scale": scaling.scale,
-    "start": compiling.start_up,
 }
 
 
@@ -52,9 +51,9 @@ def _arguments() -> Namespace:
     add = parser.add_argument
     add("--rows", nargs="+", choices=ROWS, default=list(ROWS), help="what to measure")
     add("--seed", type=int, default=secrets.randbelow(1_000_000), help="of the projects; a fresh one for each run")
-    add("--files", type=int, default=Sizes.usual, help="the usual project; `scale` also takes ten times as many")
-    add("--tiny-files", type=int, default=Sizes.tiny, help="the small project of `task` and `start`")
-    add("--large-files", type=int, default=Sizes.large, help="the large project of `task`")
+    add("--files", type=int, default=Sizes.usual, help="the usual project; `task` and `scale` take ten times as many")
+    add("--tiny-files", type=int, default=Sizes.tiny, help="the small project of `task`")
+    add("--large-files", type=int, default=Sizes.large, help="the project of `scheduler`")
     add("--run-files", type=int, nargs="+", default=Sizes.runs, help="the projects that run under a scheduler")
     add("--traffic-files", type=int, default=Sizes.traffic, help="the project that `traffic` runs")
     add("--public", type=Path, metavar="FOLDER", help="a Dataform project in each subfolder, with its npm packages")

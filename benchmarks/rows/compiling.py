@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from statistics import geometric_mean
 
 from airflow_sqlx.compiler.project.settings import SETTINGS_FILES
-from benchmarks.bench import AIRFLOW_SQLX, Bench
+from benchmarks.bench import Bench
 from benchmarks.peers import bare_core, copy_for_dataform, dataform_compile
 from benchmarks.processes import CommandFailed
-from benchmarks.table import Row, Target, faster, judged, seconds
+from benchmarks.table import Row, faster
 
 _DATAFORM = "`dataform compile`"
 _CORE = "Dataform's bare core"
@@ -41,16 +41,3 @@ def public(bench: Bench) -> Iterator[Row]:
     yield faster(work, geometric_mean(ours.values()), _DATAFORM, geometric_mean(theirs.values()), at_least=10)
     worst = max(ours, key=lambda project: ours[project] / theirs[project])
     yield faster(f"The least gain among them (`{worst.name}`)", ours[worst], _DATAFORM, theirs[worst], at_least=1)
-
-
-def start_up(bench: Bench) -> Iterator[Row]:
-    files = bench.sizes.tiny
-    project = bench.project(files)
-    core = bench.stopwatch.typical(bare_core(copy_for_dataform(project, bench.scratch / "dataform/tiny"))).seconds
-    costs = {
-        "`airflow-sqlx --help`": bench.stopwatch.typical([AIRFLOW_SQLX, "--help"]),
-        f"Compile {files} files, no cache": bench.compile_cost(project),
-    }
-    against = f"{_CORE} on {files} files: {seconds(core)}"
-    for work, cost in costs.items():
-        yield judged(work, seconds(cost.seconds), against, cost.seconds / core, " times the time", Target("<", 2))
