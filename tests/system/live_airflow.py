@@ -110,6 +110,8 @@ class LiveAirflow:
         return {
             "AIRFLOW__API__AUTH_BACKENDS": "airflow.api.auth.backend.basic_auth,airflow.api.auth.backend.session",
             "AIRFLOW__CORE__EXECUTOR": "LocalExecutor",
+            # A forked worker closes its parent's pooled connections, which can fail the parent's next query.
+            "AIRFLOW__DATABASE__SQL_ALCHEMY_POOL_ENABLED": "false",
             "AIRFLOW__CORE__MIN_SERIALIZED_DAG_FETCH_INTERVAL": "0",
             "AIRFLOW__SCHEDULER__DAG_DIR_LIST_INTERVAL": "2",
             "AIRFLOW__SCHEDULER__JOB_HEARTBEAT_SEC": "2",
