@@ -18,6 +18,8 @@ from tests.support.airflow_home import IS_AIRFLOW_2, LOADER, airflow_environment
 from tests.support.projects import write_project
 from tests.system.servers import Server, free_port, is_listening, postgres, wait_until
 
+# For Airflow 2's backfill command, whose forked workers close its pooled connections and can fail its next query.
+NO_POOL = {"AIRFLOW__DATABASE__SQL_ALCHEMY_POOL_ENABLED": "false"}
 AIRFLOW = str(Path(sys.executable).with_name("airflow"))
 PASSWORDS = {"admin": "admin-password", "viewer": "viewer-password"}
 # Tasks are forked from these processes, so importing once here saves seconds in each of them.
@@ -110,8 +112,6 @@ class LiveAirflow:
         return {
             "AIRFLOW__API__AUTH_BACKENDS": "airflow.api.auth.backend.basic_auth,airflow.api.auth.backend.session",
             "AIRFLOW__CORE__EXECUTOR": "LocalExecutor",
-            # A forked worker closes its parent's pooled connections, which can fail the parent's next query.
-            "AIRFLOW__DATABASE__SQL_ALCHEMY_POOL_ENABLED": "false",
             "AIRFLOW__CORE__MIN_SERIALIZED_DAG_FETCH_INTERVAL": "0",
             "AIRFLOW__SCHEDULER__DAG_DIR_LIST_INTERVAL": "2",
             "AIRFLOW__SCHEDULER__JOB_HEARTBEAT_SEC": "2",

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.projects import write_project
 from tests.support.warehouse import rows
-from tests.system.live_airflow import AIRFLOW, days, midnight
+from tests.system.live_airflow import AIRFLOW, NO_POOL, days, midnight
 from tests.system.servers import wait_until
 
 pytest_plugins = ["tests.system.airflow.browser"]
@@ -27,7 +27,7 @@ def backfill(airflow, dataset):
         only_its_file = ("-S", airflow.dags / dataset)
         with (airflow.home / f"{dataset}.log").open("a") as log:
             done = subprocess.run(
-                [*command, *only_its_file], env=airflow.environment, stdout=log, stderr=log, timeout=600
+                [*command, *only_its_file], env=airflow.environment | NO_POOL, stdout=log, stderr=log, timeout=600
             )
         return done.returncode == 0
 

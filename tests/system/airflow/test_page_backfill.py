@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from tests.support.airflow_home import IS_AIRFLOW_2
 from tests.support.warehouse import rows
 from tests.system.airflow.test_page import Tab
-from tests.system.live_airflow import AIRFLOW, days, midnight
+from tests.system.live_airflow import AIRFLOW, NO_POOL, days, midnight
 
 pytest_plugins = ["tests.system.airflow.browser"]
 
@@ -71,7 +71,7 @@ def test_five_days_with_a_refresh_of_which_two_have_run(airflow, admin, viewer, 
         _, *arguments = shlex.split(tab.dialog.get_by_label("Command").text_content())
         tab.role("button", name="Follow its report").click()
         command = [AIRFLOW, *arguments, "--subdir", airflow.dags / dataset]
-        subprocess.run(command, env=airflow.environment, capture_output=True, check=True, timeout=600)
+        subprocess.run(command, env=airflow.environment | NO_POOL, capture_output=True, check=True, timeout=600)
     else:
         # Airflow starts it, and its answer is lost.
         admin.route("**/api/v2/backfills", lambda route: route.fetch() and route.abort(), times=1)
