@@ -19,10 +19,9 @@ def reads_itself(parts: Parts, target: Target) -> bool:
     )
 
 
-def reads_own_rows(table: Table) -> bool:
-    """Return whether an incremental write depends on the table's rows, through its SQL or `incremental_where`."""
+def reads_own_rows(table: Table, parts: Parts) -> bool:
+    """Return whether an incremental write with these parts depends on the table's rows, also by `incremental_where`."""
     assert table.incremental is not None
-    parts = parts_of(table.incremental.script)
     return reads_itself(parts, table.target) or mentions(table.incremental.where.text, table.target)
 
 
@@ -31,7 +30,7 @@ def may_load_again(table: Table) -> bool:
     if table.incremental is None:
         return False
     parts = parts_of(table.incremental.script)
-    return not reads_own_rows(table) and is_repeatable([*parts.before, parts.query, *parts.after])
+    return not reads_own_rows(table, parts) and is_repeatable([*parts.before, parts.query, *parts.after])
 
 
 def builds_one_date(table: Table) -> bool:

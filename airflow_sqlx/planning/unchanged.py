@@ -186,7 +186,7 @@ def is_settled(table: Table, *, rows_written: int | None, rows_gained: int | Non
     assert table.incremental is not None
     if rows_written == 0:
         return True
-    if reads_own_rows(table) or any(_limits(table.incremental)):
+    if reads_own_rows(table, parts_of(table.incremental.script)) or any(_limits(table.incremental)):
         return False
     # A merge inserts a row whose key is NULL every time.
     strategy = table.incremental.strategy

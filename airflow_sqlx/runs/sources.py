@@ -1,5 +1,6 @@
 """Decides whether a source is fresh enough for a run, or is to be waited for."""
 
+import logging
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,8 @@ from airflow_sqlx.warehouse.report import Report
 
 if TYPE_CHECKING:
     from airflow_sqlx.warehouse.session import Warehouse
+
+log = logging.getLogger(__name__)
 
 _MOST_CHECKS = 120
 _UNITS = {"d": 86_400, "h": 3600, "min": 60, "s": 1}
@@ -47,7 +50,9 @@ def check_source(warehouse: "Warehouse", run: PlannedRun, key: str, waited: time
         return report
     verdict = f"it is not fresh within {in_words(rule.fresh_within)}: {report.reason}"
     if dry_run and not missing:
-        return replace(report, reason=f"{verdict}, so a real run would wait")
+        warning = f"{source.target} is not fresh within {in_words(rule.fresh_within)}, so a real run would wait."
+        log.warning("%s", warning)
+        return replace(report, warnings=(warning,))
     if left > timedelta(0):
         pause = max(timedelta(seconds=run.project.settings.wait_interval), rule.wait / _MOST_CHECKS)
         message = (
@@ -84,4 +89,4 @@ def _age(newest: datetime | None, moment: datetime, *, missing: bool) -> str:
     if newest is None:
         return "it does not exist" if missing else "it has no rows up to today"
     age = f", {in_words(moment - newest)} before {moment:%Y-%m-%d %H:%M}" if newest < moment else ""
-    return f"its newest data is of {newest:%Y-%m-%d %H:%M} UTC{age}"
+    return f"its newest data is from {newest:%Y-%m-%d %H:%M} UTC{age}"

@@ -67,7 +67,7 @@ class Command(Struct, frozen=True):
     @property
     def dotted(self) -> str:
         """`path` as text, without backticks."""
-        return "".join(token.text for token in self.path).replace("`", "")
+        return _dotted(self.path)
 
     @property
     def spaced(self) -> str:
@@ -215,7 +215,7 @@ class Splitter:
 
     def _command(self, tokens: list[Token]) -> Command:
         path = _first_path(tokens)
-        name = "".join(token.text.strip("`") for token in path).lower().removeprefix("_session.")
+        name = _dotted(path).lower().removeprefix("_session.")
         words = [token.word for token in tokens[:4]]
         if words[0] == "CREATE" and {"TEMP", "TEMPORARY"} & set(words[3:4] if words[1:2] == ["OR"] else words[1:2]):
             self._temporary.add(name)
@@ -225,6 +225,10 @@ class Splitter:
 def split(sql: Sql | str) -> list[Statement]:
     """Split one script into its statements."""
     return Splitter().split([sql])
+
+
+def _dotted(path: list[Token]) -> str:
+    return "".join(token.text for token in path).replace("`", "")
 
 
 def _between_semicolons(tokens: list[Token], length: int) -> Iterator[tuple[list[Token], int]]:

@@ -125,7 +125,6 @@ class Job(Resource, frozen=True):
 
 class JobPage(Resource, frozen=True):
     jobs: list[Job] = []
-    next_page_token: str | None = None
 
 
 class _Cell(Resource, frozen=True):

@@ -118,13 +118,8 @@ class Jobs:
     def children(self, job: Job) -> list[Job]:
         """Return the jobs of a script's statements."""
         url = path("projects", job.reference.project, "jobs")
-        children: list[Job] = []
-        token = None
-        while True:
-            page = self._api.call("GET", url, JobPage, parentJobId=job.reference.id, projection="full", pageToken=token)
-            children += page.jobs
-            if not (token := page.next_page_token):
-                return children
+        pages = self._api.pages(url, JobPage, parentJobId=job.reference.id, projection="full")
+        return [child for page in pages for child in page.jobs]
 
     def cancel(self, job: JobReference) -> None:
         """Ask BigQuery to cancel the job. It may still commit, and a later try finds out how it ended."""

@@ -7,6 +7,7 @@ has no call for row access policies.
 import logging
 import random
 import time
+from collections.abc import Iterator
 from copy import copy
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -88,6 +89,16 @@ class Api:
                     raise
                 log.info("Trying %s %s again after: %s", method, url, error)
                 self.backoff.pause(failures)
+
+    def pages(self, url: str, reply: type[T], **query: Any) -> Iterator[T]:
+        """Yield each page of a listing, decoded as `reply`."""
+        token = None
+        while True:
+            page = self.call("GET", url, dict[str, Any], pageToken=token, **query)
+            yield msgspec.convert(page, reply, strict=False)
+            # Listings of rows have the second name.
+            if not (token := page.get("nextPageToken") or page.get("pageToken")):
+                return
 
     def with_tries(self, tries: int) -> "Api":
         """Return the same session with another limit on tries."""

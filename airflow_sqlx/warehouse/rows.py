@@ -14,6 +14,7 @@ from airflow_sqlx.planning.table_state import Field, Resource, Schema
 from airflow_sqlx.warehouse.job_resource import Job
 from airflow_sqlx.warehouse.rest import Api, path, table_path
 
+TIMESTAMPS_AS_MICROSECONDS = {"formatOptions.useInt64Timestamp": "true"}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # Values of any other type stay text.
 _PARSERS: dict[str, Callable[[str], object]] = {
@@ -56,7 +57,6 @@ class Rows(NamedTuple):
 class _Page(Resource, frozen=True):
     schema: Schema = Schema()
     rows: list[dict[str, Any]] = []
-    page_token: str | None = None
 
 
 def rows_of_job(api: Api, job: Job, limit: int | None) -> Rows:
@@ -72,14 +72,12 @@ def stored_rows(api: Api, table: Target, fields: Fields, limit: int) -> Rows:
 
 def _read(api: Api, url: str, fields: Fields, limit: int | None, location: str) -> Rows:
     values: list[tuple[Any, ...]] = []
-    query: dict[str, Any] = {"formatOptions.useInt64Timestamp": "true", "location": location}
-    while True:
-        page = api.call("GET", url, _Page, maxResults=limit and limit - len(values), **query)
+    for page in api.pages(url, _Page, maxResults=limit, location=location, **TIMESTAMPS_AS_MICROSECONDS):
         fields = fields or page.schema.fields
         values += (_record(fields, row) for row in page.rows)
-        query["pageToken"] = page.page_token
-        if not page.page_token or (limit is not None and len(values) >= limit):
-            return Rows(fields, values)
+        if limit is not None and len(values) >= limit:
+            break
+    return Rows(fields, values[:limit])
 
 
 def _record(fields: Fields, row: dict[str, Any]) -> tuple[Any, ...]:

@@ -37,7 +37,6 @@ class _Policy(Resource, frozen=True):
 
 class _Policies(Resource, frozen=True):
     row_access_policies: list[_Policy] = []
-    next_page_token: str | None = None
 
 
 class _TableReference(Resource, frozen=True):
@@ -54,7 +53,6 @@ class ListedTable(Resource, frozen=True):
 
 class _Listing(Resource, frozen=True):
     tables: list[ListedTable] = []
-    next_page_token: str | None = None
 
 
 class _Permissions(Resource, frozen=True):
@@ -84,18 +82,13 @@ class Tables:
     def beside(self, target: Target) -> dict[Target, ListedTable]:
         """Return the tables of the target's dataset, or none if that is missing."""
         url = path("projects", target.project, "datasets", target.dataset, "tables")
-        found: dict[Target, ListedTable] = {}
-        token = None
-        while True:
-            try:
-                page = self._api.call("GET", url, _Listing, pageToken=token, maxResults=10_000)
-            except ApiError as error:
-                if not error.not_found:
-                    raise
-                return {}
-            found |= {replace(target, name=each.table_reference.table_id): each for each in page.tables}
-            if not (token := page.next_page_token):
-                return found
+        try:
+            listed = [each for page in self._api.pages(url, _Listing, maxResults=10_000) for each in page.tables]
+        except ApiError as error:
+            if not error.not_found:
+                raise
+            return {}
+        return {replace(target, name=each.table_reference.table_id): each for each in listed}
 
     def dataset_is_missing(self, target: Target) -> bool:
         """Return whether an earlier lookup found the dataset missing."""
@@ -230,18 +223,13 @@ class Tables:
 
     def row_policies(self, target: Target) -> list[str] | None:
         """Return the names of the table's row access policies, or None if the account may not list them."""
-        names: list[str] = []
-        token = None
-        while True:
-            try:
-                page = self._api.call("GET", table_path(target, "rowAccessPolicies"), _Policies, pageToken=token)
-            except ApiError as error:
-                if error.reason != "accessDenied":
-                    raise
-                return None
-            names += [policy.row_access_policy_reference.policy_id for policy in page.row_access_policies]
-            if not (token := page.next_page_token):
-                return names
+        pages = self._api.pages(table_path(target, "rowAccessPolicies"), _Policies)
+        try:
+            return [each.row_access_policy_reference.policy_id for page in pages for each in page.row_access_policies]
+        except ApiError as error:
+            if error.reason != "accessDenied":
+                raise
+            return None
 
 
 class TargetTable:

@@ -221,6 +221,13 @@ def test_the_command_writes_schemas_and_rows_only_if_asked(cli, sampled, bigquer
     assert (columns(bigquery.get_table(real).schema), rows(bigquery, f"SELECT * FROM {real}")) == expected
 
 
+def test_the_command_says_why_a_wildcard_has_no_shard(cli, sampled, bigquery, raw):
+    folder = sampled({}, "events_*")
+    assert "Its dataset does not exist" in cli("samples", folder).out
+    rows(bigquery, f"CREATE SCHEMA elsewhere.{raw}")
+    assert "It matches no table" in cli("samples", folder).out
+
+
 def test_the_command_keeps_files_unless_told_and_names_a_missing_source(cli, sampled, bigquery, raw):
     folder = sampled({})
     done = cli("samples", folder)

@@ -6,6 +6,7 @@ import pytest
 
 from tests.cli.conftest import run_installed
 from tests.provider.test_runs import APPEND, emitted, table, values  # noqa: F401
+from tests.support.manual import examples
 
 CHECKED = table(
     "a", "select ${dataform.projectConfig.vars.n} as n", APPEND + ', assertions: { rowConditions: ["n > 0"] }'
@@ -53,3 +54,19 @@ def test_the_report_of_a_rebuild_gives_the_command_that_undoes_it(airflow, value
     command = airflow.run({"full_refresh": True, "vars": {"n": 2}}).xcom(f"{dataset}.a")["restore"]
     assert run_installed(*shlex.split(command)[1:], "--yes").code == 0
     assert values("a") == [1]
+
+
+@pytest.mark.parametrize("pages", [["checks.md"], ["checks.md", "large-projects.md"]], ids=["checks", "as one task"])
+def test_the_guides_keep_a_bad_row_out_and_only_warn_of_a_total(airflow, values, bigquery, dataset, pages):  # noqa: F811
+    airflow.project(
+        {
+            "airflow.yaml": "".join(examples("yaml", page)[0] for page in pages),
+            "checkout_export.sqlx": f'config {{ type: "declaration", schema: "{dataset}" }}',
+            "revenue_adds_up.sqlx": 'config { type: "assertion" } select n from ${ref("orders")} where n > 100',
+        }
+        | table("orders", "select n from ${ref('checkout_export')}", 'type: "table", assertions: {nonNull: ["n"]}')
+    )
+    bigquery.query_and_wait(f"create schema {dataset}; create table {dataset}.checkout_export as select 500 as n")
+    assert (airflow.run().state, values("orders")) == ("success", [500])
+    bigquery.query_and_wait(f"insert {dataset}.checkout_export values (null), (1)")
+    assert (airflow.run().state, values("orders")) == ("failed", [500])

@@ -54,6 +54,12 @@ def test_a_fresh_source_holds_back_nothing(shop, rule, newest):
     assert built(shop) == ["report", "sales", "traffic"]
 
 
+def test_a_dry_run_does_not_wait_and_says_that_a_real_one_would(shop):
+    arrange(shop, "fresh_within: PT6H, loaded_at: ts", ago(7))
+    assert "so a real run would wait" in shop.run("--dry-run")
+    assert built(shop) == []
+
+
 def test_a_source_is_waited_for_while_the_other_branch_runs(shop, proxy, monkeypatch):
     monkeypatch.setenv("AIRFLOW__SQLX__WAIT_INTERVAL", "5")
     arrange(shop, "fresh_within: PT6H, loaded_at: ts, wait: PT5M", ago(7))

@@ -121,7 +121,7 @@ def report_of(dag_id: str, run_id: str) -> RunReport:
         failed_plans=[task.task_id for task in failed if task.operator == PLAN_TASK_TYPE],
         failed_finishes=[task.task_id for task in failed if task.operator == SqlxFinishOperator.__name__],
         totals=_totals(rows),
-        rows=rows,
+        rows=sorted(rows, key=lambda row: row.label),
     )
 
 
@@ -140,7 +140,7 @@ def _totals(rows: list[Row]) -> Counter[str]:
             "unchanged": report.mode == Mode.UNCHANGED,
             "unchecked": report.mode == Mode.UNCHECKED,
             "closed_gates": report.rejected,
-            "stale_sources": report.mode == Mode.SOURCE and report.error,
+            "stale_sources": report.mode == Mode.SOURCE and (report.error or report.warnings),
             "unreadable": report.unreadable,
         }
         totals.update(name for name, applies in outcomes.items() if applies)

@@ -4,6 +4,7 @@ import re
 import shlex
 import subprocess
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.airflow_home import IS_AIRFLOW_2
@@ -87,6 +88,26 @@ def test_five_days_with_a_refresh_of_which_two_have_run(airflow, admin, viewer, 
     expect(tab.tile("Rows already there")).to_have_text("Rows already there1")
     kept.nth(4).get_by_role("button").click()
     expect(tab.dialog.get_by_label("SQL")).to_contain_text("2026-01-04")
+
+
+@pytest.mark.skipif(IS_AIRFLOW_2, reason="its backfills are a command")
+def test_a_backfill_from_the_newest_date_says_which_run_is_waiting(airflow, admin, dataset, column, gate):
+    held = f"task_args: [{{actions: [daily], pool: {dataset}}}]"
+    settings = f"{SETTINGS}dags: [{{dag_id: {dataset}}}, {{dag_id: {dataset}_2, schedule: null, {held}}}]"
+    airflow.deploy(dataset, PROJECT | {"airflow.yaml": settings}, dataset)
+    airflow.unpause(f"{dataset}_2")
+    gate(False)
+    other = airflow.trigger(f"{dataset}_2", logical_date=midnight(20))
+    other.wait_for("plan", "success")
+    tab = Tab(admin, dataset)
+    choose_range(tab, 1, 2)
+    tab.frame.get_by_label("Newest first").check()
+    tab.backfill.click()
+    tab.role("button", name="Start the backfill").click()
+    expect(tab.frame.get_by_text("The run of 2026-01-02 is waiting for")).to_contain_text(other.run_id)
+    gate(True)
+    expect(tab.tile("Dates succeeded")).to_contain_text("2 of 2", timeout=300_000)
+    assert column("daily") == days(1, 2, 20)
 
 
 def test_a_run_says_whom_it_is_waiting_for(airflow, admin, dataset, gate):

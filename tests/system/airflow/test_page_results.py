@@ -89,25 +89,30 @@ def test_a_dry_run_s_estimate_and_what_it_could_not_check(airflow, admin, bigque
 
     monkeypatch.setattr(Proxy, "upstream", estimating)
     bigquery.create_dataset(dataset)
-    rows(bigquery, f"create table {dataset}.source as select 1 as n")
+    rows(bigquery, f"create table {dataset}.source as select 1 as n, timestamp '2025-01-01' as ts")
     files = {
-        "definitions/copy.sqlx": f'config {{ type: "table" }} select n from {dataset}.source',
+        "definitions/source.js": "declare({name: 'source'})",
+        "definitions/copy.sqlx": 'config { type: "table" } select n from ${ref("source")}',
         "definitions/dynamic.sqlx": "execute immediate 'select 1'",
-        "airflow.yaml": f"{SETTINGS}granularity: {granularity}",
+        "airflow.yaml": SETTINGS
+        + f"granularity: {granularity}\n"
+        + "sources: {source: {fresh_within: PT1H, loaded_at: ts}}",
     }
     airflow.deploy(dataset, files, dataset)
     backfill = Backfill(airflow, dataset, 1, 2, dag_run_conf={"dry_run": True}).finish()
     tab = Tab.of_run(admin, backfill.runs[1])
-    expect(tab.tile("Succeeded")).to_contain_text("1 of 2")
+    expect(tab.tile("Succeeded")).to_contain_text("2 of 3")
+    expect(row_of(tab, "source")).to_contain_text(re.compile("Stale source.*a real run would wait"))
     expect(tab.tile("Unchecked")).to_have_text("Unchecked1")
     expect(tab.rows.first).to_contain_text(re.compile("dynamic.*Unchecked.*execute immediate"))
     expect(tab.tile("Would scan")).to_contain_text("2.0 KiB")
-    expect(tab.rows.last).to_contain_text("2.0 KiB")
+    expect(row_of(tab, "copy")).to_contain_text("2.0 KiB")
 
     tab = Tab(admin, dataset)
     tab.view("Backfill report").click()
     expect(tab.tile("Would scan")).to_contain_text("4.0 KiB")
     expect(tab.tile("Unchecked")).to_have_text("Unchecked2")
+    expect(tab.tile("Stale sources")).to_have_text("Stale sources2")
     expect(row_of(tab, "copy").locator("td").last).to_contain_text("Would scan 2.0 KiB")
     expect(row_of(tab, "dynamic").locator("td").last).to_contain_text(re.compile("Unchecked.*execute immediate"))
 
@@ -122,6 +127,8 @@ def test_a_backfill_s_report_leads_to_the_restore_command_and_to_columns(airflow
     tab.frame.get_by_label("Full refresh").check()
     tab.frame.get_by_label("Drop other dates").check()
     tab.backfill.click()
+    # No run of Airflow's wrote the row that is about to go.
+    expect(tab.dialog.get_by_role("region", name="Dates that will be lost")).to_contain_text("loaded from elsewhere")
     tab.role("button", name="Rebuild 1 table and backfill").click()
     expect(tab.tile("Dates succeeded")).to_contain_text("1 of 1", timeout=300_000)
     expect(tab.tile("Bytes saved")).to_have_count(0)

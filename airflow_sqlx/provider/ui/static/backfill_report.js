@@ -6,7 +6,7 @@ import { plugin } from "./api.js";
 import { badge, button, fill, html, notice } from "./dom.js";
 import { Follower } from "./follower.js";
 import {
-  STATE_TONES, isActive, isSource, isUnchanged, isUnchecked, resultBadge, resultOf, savedNote, stateLabel, tile, totalNotices,
+  STATE_TONES, isActive, isStale, isUnchanged, isUnchecked, resultBadge, resultOf, savedNote, stateLabel, tile, totalNotices,
   totalTiles, waitNotice, wordsOf,
 } from "./results.js";
 import { Table } from "./table.js";
@@ -98,7 +98,7 @@ function dateColumn({ date, run_id }, openRun) {
     const { rows_written, rows_found, failing_rows, bytes_estimated, bytes_saved, reason, restore } = row.report ?? {};
     const open = () => openRun({ run: run_id, action: row.task_id });
     // Other reasons are the same on every date.
-    const hasOwnReason = bytes_saved !== undefined || isUnchecked(row) || isSource(row);
+    const hasOwnReason = bytes_saved !== undefined || isUnchecked(row) || isStale(row);
     const facts = [
       row.lost_rows && row.state === "success" && html("p", { "data-tone": "red" }, "Rebuilt"),
       rows_written !== undefined && html("p", { class: "muted" }, count(rows_written, "row")),

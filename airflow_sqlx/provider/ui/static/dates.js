@@ -52,8 +52,9 @@ export function dateGroups({ dates }) {
   return Object.entries(FATES).filter(([fate]) => byFate.has(fate)).map(group);
 }
 
-/** Returns the dates that a backfill's rebuilt tables would lose. */
-export function lossNotice({ losses, actions, parameters }) {
+/** Returns the dates that a backfill's rebuilt tables would lose, and what Airflow cannot know of them. */
+export function lossNotice({ losses, actions, inRun, dates, parameters }) {
+  if (!dates.length || !inRun.some((action) => action.effect === "rebuild")) return undefined;
   const span = (dates) =>
     dates.length > DATES_NAMED ? `${count(dates.length, "date")} from ${dates[0]} to ${dates.at(-1)}` : dates.join(", ");
   const item = ({ task_ids, before, after }) => {
@@ -61,7 +62,14 @@ export function lossNotice({ losses, actions, parameters }) {
     return html("li", {}, html("code", {}, tables), ": ", [before, after].map(span).filter(Boolean).join(", and "));
   };
   const heading = parameters.dry_run ? "Dates that a real backfill would lose" : "Dates that will be lost";
-  const attributes = { class: "notice", "data-tone": parameters.dry_run ? "grey" : "red", "aria-label": heading };
-  const why = ", unless the table's query loads them. They have run, and lie outside the range.";
-  return losses.length && html("section", attributes, html("strong", {}, heading), why, html("ul", {}, losses.map(item)));
+  const tone = parameters.dry_run ? "grey" : losses.length ? "red" : "amber";
+  const known = losses.length ? "Airflow has runs of these:" : "Airflow has no run of one.";
+  return html(
+    "section",
+    { class: "notice", "data-tone": tone, "aria-label": heading },
+    html("strong", {}, heading),
+    `: all outside the range, unless the table's query loads them. ${known}`,
+    losses.length && html("ul", {}, losses.map(item)),
+    html("p", {}, "A table may hold more, loaded from elsewhere or by runs that have been deleted."),
+  );
 }

@@ -13,7 +13,7 @@ export const isActive = (state) => state === "queued" || state === "running";
 export const isDisabled = (row) => row.report?.mode === "disabled";
 export const isUnchecked = (row) => row.report?.mode === "unchecked";
 export const isUnchanged = (row) => row.report?.mode === "unchanged";
-export const isSource = (row) => row.report?.mode === "source";
+export const isStale = ({ report }) => report?.mode === "source" && Boolean(report.error || report.warnings);
 export const isFailedAssertion = (row) => row.report?.failing_rows > 0;
 
 /** Returns the tone and the words for how a task has ended. */
@@ -23,7 +23,7 @@ export function resultOf(row) {
   if (isUnchecked(row)) return { tone: "amber", label: "Unchecked" };
   if (isUnchanged(row) && row.state === "success") return { tone: "teal", label: "Unchanged" };
   if (row.report?.rejected) return { tone: "red", label: "Gate closed" };
-  if (isSource(row) && row.report.error) return { tone: STATE_TONES[row.state], label: "Stale source" };
+  if (isStale(row)) return { tone: row.state === "failed" ? "red" : "amber", label: "Stale source" };
   if (isFailedAssertion(row)) return { tone: row.state === "success" ? "amber" : "red", label: "Assertion failed" };
   return { tone: STATE_TONES[row.state] ?? "grey", label: stateLabel(row.state) };
 }

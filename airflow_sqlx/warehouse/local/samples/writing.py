@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,6 +18,7 @@ from airflow_sqlx.warehouse.errors import ActionFailed
 from airflow_sqlx.warehouse.local.samples.files import FOLDER, SCHEMA, Sample, covers
 from airflow_sqlx.warehouse.local.samples.schema import Field
 from airflow_sqlx.warehouse.rest import ApiError, table_path
+from airflow_sqlx.warehouse.rows import TIMESTAMPS_AS_MICROSECONDS
 from airflow_sqlx.warehouse.session import Warehouse
 from airflow_sqlx.warehouse.tables import Tables
 
@@ -92,28 +94,22 @@ class SampleWriter(Struct, frozen=True):
     def _newest_shard(self, source: Target) -> Target:
         """Return the last table that the wildcard matches, of those with only digits after the prefix if any have."""
         prefix = source.name[:-1]
-        names = [each.name for each in Tables(self.warehouse.api).beside(source)]
+        tables = Tables(self.warehouse.api)
+        names = [each.name for each in tables.beside(source)]
         if not (shards := [name for name in names if name.startswith(prefix)]):
-            raise SqlxError("It matches no table.")
+            raise SqlxError("It matches no table." if tables.dataset(source) else "Its dataset does not exist.")
         return replace(source, name=max(shards, key=lambda name: (name.removeprefix(prefix).isdecimal(), name)))
 
     def _read_rows(self, table: Target, fields: list[Field], kind: str) -> str:
         if kind in ("TABLE", "SNAPSHOT"):
             # Listing rows is free, and needs no partition filter.
-            options = {"maxResults": self.rows, "formatOptions.useInt64Timestamp": "true"}
-            listed = self._stored_rows(table, **options)
-            rows = [_record(row, fields) for _, row in zip(range(self.rows), listed, strict=False)]
+            url = table_path(table, "data")
+            pages = self.warehouse.api.pages(url, dict[str, Any], maxResults=self.rows, **TIMESTAMPS_AS_MICROSECONDS)
+            listed = (row for page in pages for row in page.get("rows", ()))
+            rows = [_record(row, fields) for row in islice(listed, self.rows)]
             return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
         query = f"SELECT TO_JSON_STRING(sampled) FROM (SELECT * FROM {quote_name(table)} LIMIT {self.rows}) AS sampled"
         return "".join(f"{line}\n" for (line,) in self.warehouse.query_rows(query)[1])
-
-    def _stored_rows(self, table: Target, **query: Any) -> Iterator[Any]:
-        token = ""
-        while True:
-            page = self.warehouse.api.call("GET", table_path(table, "data"), dict[str, Any], pageToken=token, **query)
-            yield from page.get("rows", ())
-            if not (token := page.get("pageToken", "")):
-                return
 
 
 def _schema_lines(fields: list[Field], indent: str) -> Iterator[str]:
