@@ -63,7 +63,8 @@ def write_missing_rows(
     if load.always_append and not own_build:
         return None
     if load.replace_by and not own_build:
-        return strategies.replace_dates(table, state, fit, _named(fields, load.replace_by))
+        by, is_new = _named(fields, load.replace_by), repeat.overlap is Overlap.UNLIKELY
+        return strategies.replace_dates(table, state, fit, by, load.date.period, is_new=is_new)
     scope = strategies.rows_out_of_reach(incremental, state)
     if scope is None:
         return None
@@ -75,7 +76,7 @@ def write_missing_rows(
     if repeat.overlap is Overlap.UNLIKELY and not exact:
         # Nothing tells this date's rows from equal rows of other dates, and the record says that it has none.
         return None
-    loaded = load.date.moment + load.date.offset
+    loaded = load.date.loaded
     # A partitioning column that is not the run's date may have had another value in a row's old version.
     may_move = (
         load.dated and (has_tied or likely) and not (state.partitioning and state.partitioning.field.lower() in tied)
@@ -168,7 +169,7 @@ def stop_if_dates_are_lost(
     message = (
         f"nothing was rebuilt. The rebuild would drop {named}, which this backfill does not load again. Backfill with "
         "reprocessing (`--reprocess-behavior completed`; on Airflow 2, `--reset-dagruns`) over a range that has every "
-        "date to keep, or set the run parameter `drop_other_dates` to drop them."
+        "date to keep, or drop them with the run parameter `drop_other_dates` (`--drop-other-dates`)."
     )
     # A period holds the rows from its run's date on, whatever the time of day at which runs start.
     starts = ((first + load.date.offset, last + 1 + load.date.offset) for first, last in at_risk.periods)
@@ -217,7 +218,9 @@ def _other_version(table: Table, fields: Fields, load: Load, *, appends: bool) -
             "`incrementalPredicates` leaves them out. Let the filter include that date, or delete them."
         )
     name = table.canonical_target.name
-    column = next((field.name for field in fields if _date_columns((field,), DAY)), "<column>")
+    dates = (field for field in fields if _date_columns((field,), DAY))
+    # A row's time may change, so `replace_by` needs its day.
+    column = next((field.name for field in dates if field.type not in ("DATETIME", "TIMESTAMP")), "<its day's column>")
     return (
         f"{found} Say in airflow.yaml what loading a date again does, then clear this task. "
         f"`reloads: {{{name}: {{replace_by: {column}}}}}` replaces the rows that share a value of that column with a "
@@ -263,7 +266,7 @@ def _tied_columns(parts: Parts, load: Load) -> dict[str, int]:
     from airflow_sqlx.planning.run_date_columns import run_date_columns
 
     columns = run_date_columns(parts, load.upstream, load.date) if load.dated else {}
-    return {name: moment - load.date.moment - load.date.offset for name, moment in columns.items()}
+    return {name: moment - load.date.loaded for name, moment in columns.items()}
 
 
 def _row_key(fields: Fields, row: str) -> str:

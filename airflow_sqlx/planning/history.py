@@ -54,7 +54,8 @@ def repeat_for(record: TableRecord | None, load: Load) -> Repeat | None:
         return Repeat(overlap=Overlap.LIKELY)
     if record is None:
         return Repeat(overlap=Overlap.POSSIBLE, newest=not load.backfill)
-    in_line = date.moment > record.latest and not (load.backfill or date.set_by_hand)
+    is_behind = date.loaded < record.furthest or date.key == record.furthest_key != ""
+    in_line = date.moment > record.latest and not (load.backfill or date.set_by_hand or is_behind)
     if record.covered_until is not None and (date.moment <= record.covered_until or not record.settled):
         return Repeat(overlap=Overlap.POSSIBLE, newest=in_line, after_known_build=record.has_known_build)
     return None if in_line else Repeat(overlap=Overlap.UNLIKELY)

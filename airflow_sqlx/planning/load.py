@@ -22,6 +22,11 @@ class RunDate(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # Whether the run replaced a date var's template with a value of its own.
     set_by_hand: bool = False
 
+    @property
+    def loaded(self) -> int:
+        """The date that its vars hold."""
+        return self.moment + self.offset
+
 
 class Novelty(StrEnum):
     """Whether a refreshing backfill is a new one. Airflow shows a cleared run and a reprocessed one alike."""

@@ -29,8 +29,7 @@ class PendingWrite(Struct, frozen=True):
 
     task: str
     number: int
-    moment: int
-    date_key: str
+    date: RunDate
 
 
 class TableRecord(Struct, frozen=True, kw_only=True):
@@ -45,6 +44,10 @@ class TableRecord(Struct, frozen=True, kw_only=True):
     # The dates that it has been written for, and the date key of the latest.
     dates: Ranges = ()
     latest_key: str = ""
+    # The furthest date that any write's vars have held, with its date key. A run's date does not tell, since a var's
+    # distance from it can change.
+    furthest: int = 0
+    furthest_key: str = ""
     # When the last write since the build ended, in milliseconds since the epoch.
     written_at: int = 0
     # Rows of dates up to this one may be there although `dates` lacks them, as after a build of every date.
@@ -62,21 +65,26 @@ class TableRecord(Struct, frozen=True, kw_only=True):
         """Whether its rows go back to a build of ours."""
         return self.built_at > 0 and not self.build_key.startswith(NO_BUILD)
 
-    def with_date(self, moment: int, key: str) -> "TableRecord":
+    def with_date(self, date: RunDate) -> "TableRecord":
         """Return the record once a write for this date has committed."""
-        moment = whole_minute(moment)
+        moment, loaded = whole_minute(date.moment), whole_minute(date.loaded)
         dates = joined([*self.dates, (moment, moment)], _MOST_RANGES)
-        return replace(self, dates=dates, latest_key=key if moment >= self.latest else self.latest_key)
+        record = replace(self, dates=dates, latest_key=date.key if moment >= self.latest else self.latest_key)
+        return (
+            replace(record, furthest=loaded, furthest_key=date.key) if date.key and loaded >= self.furthest else record
+        )
 
     def labels(self) -> dict[str, str]:
         """Return the record as labels."""
         until, pending = self.covered_until, self.pending
-        write = pending and f"{pending.task}_{pending.number}_{_minutes(pending.moment)}_{pending.date_key}"
+        write = pending and f"{pending.task}_{pending.number}_{_minutes(pending.date.moment)}_{pending.date.key}"
+        # The pending write's own label has no room for the date that it loads.
+        reach = f"{_minutes(self.furthest)}_{self.furthest_key}_{_minutes(pending.date.loaded) if pending else ''}"
         return {
             "sqlx_format": str(FORMAT),
             "sqlx_built": f"{self.built_at}_{self.build_key}_{self.builder}",
             "sqlx_dates": "_".join(f"{_minutes(first)}-{_minutes(last)}" for first, last in self.dates) or _NONE,
-            "sqlx_latest": f"{self.written_at}_{self.latest_key}",
+            "sqlx_latest": f"{self.written_at}_{self.latest_key}_{reach}",
             "sqlx_covers": _NONE if until is None else f"{_minutes(until)}_{'closed' if self.settled else 'open'}",
             "sqlx_write": write or _NONE,
         }
@@ -118,19 +126,22 @@ def whole_minute(moment: int) -> int:
 
 def _decoded(labels: Mapping[str, str]) -> TableRecord:
     built_at, build_key, builder = labels["sqlx_built"].split("_")
-    written_at, latest_key = labels["sqlx_latest"].split("_")
+    written_at, latest_key, furthest, furthest_key, loaded = labels["sqlx_latest"].split("_")
     ranges = (each.split("-") for each in labels["sqlx_dates"].split("_") if each)
     until, _, state = labels["sqlx_covers"].partition("_")
     pending = None
     if labels["sqlx_write"]:
         task, number, minutes, key = labels["sqlx_write"].split("_")
-        pending = PendingWrite(task, int(number), _seconds(minutes), key)
+        date = RunDate(moment=_seconds(minutes), key=key, offset=_seconds(loaded) - _seconds(minutes))
+        pending = PendingWrite(task, int(number), date)
     return TableRecord(
         built_at=int(built_at),
         build_key=build_key,
         builder=builder,
         dates=tuple((_seconds(first), _seconds(last)) for first, last in ranges),
         latest_key=latest_key,
+        furthest=_seconds(furthest),
+        furthest_key=furthest_key,
         written_at=int(written_at),
         covered_until=_seconds(until) if until else None,
         settled=state != "open",

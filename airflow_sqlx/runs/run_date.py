@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import islice
 
 from airflow_sqlx.config.dag_options import ProjectOptions
-from airflow_sqlx.config.variables import is_template
+from airflow_sqlx.config.variables import VariableError, is_template, render_outside_airflow
 from airflow_sqlx.planning.dates import DAY
 from airflow_sqlx.planning.load import RunDate
 from airflow_sqlx.planning.table_record import digest
@@ -18,6 +20,7 @@ _READS_DATE = re.compile(
 )
 _ONLY_A_DATE = re.compile(r"\d{4}(?:[-/_]?\d\d){0,2}")
 _HOUR = 3600
+_DATES_TRIED = 400
 
 
 def date_vars(options: ProjectOptions, given: Iterable[str] = ()) -> list[str]:
@@ -37,8 +40,9 @@ def run_date(
 ) -> RunDate:
     """Return the date of a run with these rendered vars, of which it set `given` itself."""
     values = {name: variables[name] for name in date_vars(options, given)}
-    by_hand = [value for name, value in values.items() if name in given]
-    moment = min(_moments(by_hand), default=int(logical_date.timestamp()))
+    by_hand = {name: value for name, value in values.items() if name in given}
+    moment = min(_moments(by_hand.values()), default=int(logical_date.timestamp()))
+    moment = _run_that_gives(by_hand, options.vars, schedule, moment)
     if not values:
         return RunDate(moment=moment, on_schedule=on_schedule)
     times = [value for value in values.values() if not _ONLY_A_DATE.fullmatch(value)]
@@ -57,6 +61,18 @@ def run_date(
         on_schedule=on_schedule,
         set_by_hand=bool(by_hand),
     )
+
+
+def _run_that_gives(values: Mapping[str, str], variables: Mapping[str, str], schedule: Schedule, near: int) -> int:
+    """Return the nearest date of the schedule whose templates give these values, or `near` if none is found."""
+    templates = {name: variables[name] for name in values if is_template(variables.get(name, ""))}
+    # A template that needs Airflow cannot be tried on other dates.
+    with suppress(VariableError):
+        for moment in islice(schedule.around(near), _DATES_TRIED) if templates else ():
+            rendered = render_outside_airflow(templates, datetime.fromtimestamp(moment, UTC), schedule.zone)
+            if rendered.items() <= values.items():
+                return moment
+    return near
 
 
 def _has_digits(value: str) -> bool:

@@ -50,6 +50,14 @@ class Schedule(NamedTuple):
             yield moment
             moment = self.after(moment)
 
+    def around(self, moment: int) -> Iterator[int]:
+        """Yield the schedule's dates from a moment on and before it, in turn and without end."""
+        later = earlier = self.after(moment - 1) if self.cron else moment
+        while True:
+            yield later
+            later, earlier = self.after(later), self.before(earlier)
+            yield earlier
+
     def periods_of(self, moments: Iterable[int]) -> Ranges:
         """Return the periods that start at these dates, with neighbours joined."""
         spans = [(moment, self.after(moment)) for moment in moments]

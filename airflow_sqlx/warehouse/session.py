@@ -97,7 +97,7 @@ class Warehouse:
             table = self._target_table(resolved)
             record = read_record(table.state.labels) if table.state else None
             if record and record.pending:
-                record = record.with_date(record.pending.moment, record.pending.date_key)
+                record = record.with_date(record.pending.date)
             preview = partial(self._preview, resolved, table, load, Precautions(load, repeat=repeat_for(record, load)))
             return self._skipping(self._resolve(action), load).plan(preview) if load.skip_unchanged else preview()
 

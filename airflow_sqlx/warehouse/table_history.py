@@ -70,7 +70,7 @@ class TableHistory:
             record = replace(record, covered_until=int(time.time()), settled=False)
         builder = record.builder if pending.task == record.builder else ""
         ended = job.statistics.end_time if job else int(time.time() * 1000)
-        record = record.with_date(pending.moment, pending.date_key)
+        record = record.with_date(pending.date)
         return replace(record, builder=builder, written_at=ended, pending=None)
 
     def refresh_is_due(self) -> bool:
@@ -114,19 +114,17 @@ class TableHistory:
 
     def labels_of_build(self) -> dict[str, str]:
         """Return the record of a table that this task builds now."""
-        now, date = time.time(), self._load.date
+        now = time.time()
         record = TableRecord(built_at=int(now * 1000), build_key=self._ledger.build_key, builder=self._ledger.digest)
         if not builds_one_date(self._action):
             record = replace(record, covered_until=int(now), settled=False)
-        return record.with_date(date.moment, date.key).labels()
+        return record.with_date(self._load.date).labels()
 
     def labels_before_write(self) -> dict[str, str]:
         """Return the record with this task's next job as its pending write."""
         record = self.record() or TableRecord(covered_until=int(time.time()), settled=False)
-        date = self._load.date
-        return replace(
-            record, pending=PendingWrite(self._ledger.digest, len(self._ledger.jobs), date.moment, date.key)
-        ).labels()
+        pending = PendingWrite(self._ledger.digest, len(self._ledger.jobs), self._load.date)
+        return replace(record, pending=pending).labels()
 
     def record_build(self) -> None:
         """Record a build that could not set labels itself, as when it replaced the rows in place."""

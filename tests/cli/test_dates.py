@@ -2,6 +2,7 @@
 
 import subprocess
 import time
+from datetime import date
 
 import pytest
 
@@ -233,6 +234,70 @@ def test_a_date_set_by_hand_counts_as_that_date(shop):
     shop.run(2)
     shop.run(3)
     assert shop.column() == [1, 2, 3, 11]
+
+
+def test_a_date_that_failed_to_load_adds_rows_that_equal_another_date_s(shop):
+    where = f"where day = {DAY} and if(amount < 0, error('not yet'), true)"
+    shop.define(f"{INCREMENTAL} select 7 as id, date '2020-05-05' as born from ${{ref('src')}} {where}")
+    shop.run(2)
+    shop.sql("update {ds}.src set amount = -amount where id = 3")
+    shop.run(3, code=1)
+    shop.sql("update {ds}.src set amount = -amount where id = 3")
+    shop.run(3)
+    assert shop.column() == [7, 7]
+
+
+def lagging(days, form="%Y-%m-%d"):
+    return f"""vars: {{day: "{{{{ macros.ds_format(macros.ds_add(ds, -{days}), '%Y-%m-%d', '{form}') }}}}"}}\n"""
+
+
+@pytest.mark.parametrize("form", ["%Y-%m-%d", "%d.%m.%Y"])
+@pytest.mark.parametrize("columns", ["id, day", "id"])
+@pytest.mark.parametrize("lag", [1, 3])
+def test_a_day_loaded_by_hand_ahead_of_a_lagging_schedule_is_not_loaded_again(shop, lag, columns, form):
+    day = f"parse_date('{form}', '${{dataform.projectConfig.vars.day}}')"
+    table = f"{INCREMENTAL} select {columns} from ${{ref('src')}} where day = {day}"
+    shop.folder = shop.write(src=SOURCE, t=table, airflow_yaml=lagging(lag, form))
+    shop.run(1 + lag)
+    shop.run(1 + lag, "--vars", f"day={date(2026, 1, 3):{form}}")
+    shop.run(2 + lag)
+    shop.run(3 + lag)
+    assert shop.column() == [1, 2, 3, 11]
+
+
+def test_a_day_loaded_by_hand_is_not_loaded_again_if_only_airflow_can_render_its_var(shop):
+    shop.folder = shop.write(src=SOURCE, t=ONE_DAY, airflow_yaml='vars: {day: "{{ dag_run.run_after | ds }}"}')
+    shop.run(1, "--vars", "day=2026-01-03")
+    shop.write(airflow_yaml=lagging(2))
+    for day in (3, 4, 5):
+        shop.run(day)
+    assert shop.column() == [1, 2, 3, 11]
+
+
+@pytest.mark.parametrize("setting", ["", "reloads: {t: {replace_by: day}}"])
+def test_days_are_not_loaded_again_after_the_var_is_given_a_longer_lag(shop, setting):
+    shop.define(ONE_DAY, setting)
+    shop.run(1)
+    shop.run(2)
+    shop.write(airflow_yaml=lagging(2) + setting)
+    for day in (3, 4, 5):
+        shop.run(day)
+    assert shop.column() == [1, 2, 3, 11]
+
+
+@pytest.mark.parametrize("by", ["moment", "[moment, shop]"])
+@pytest.mark.parametrize("kind", ["timestamp", "datetime"])
+def test_replacing_by_a_time_stops_where_a_row_s_time_has_changed(shop, kind, by):
+    moment = f"{kind}_add(cast(day as {kind}), interval cast(amount * 10 as int64) * id minute)"
+    table = f"{INCREMENTAL} select id, 'a' as shop, {moment} as moment from ${{ref('src')}} where day = {DAY}"
+    shop.define(table, f"reloads: {{t: {{replace_by: {by}}}}}")
+    shop.backfill(1, 2)
+    shop.arrives(5, 1)
+    shop.run(1)
+    shop.sql("update {ds}.src set amount = 5 where id = 1")
+    [report] = shop.run(1, code=1)
+    assert "holds only the day" in report["message"]
+    assert shop.column() == [1, 2, 5, 11]
 
 
 def test_a_table_that_has_lost_its_labels_is_compared(shop):

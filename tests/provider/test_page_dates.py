@@ -98,6 +98,14 @@ def test_each_table_loses_the_dates_written_since_its_own_last_rebuild(daily):
         assert not daily.backfill(first, last, REFRESH | {"drop_other_dates": True})["warnings"]
 
 
+def test_a_day_loaded_by_hand_is_lost_as_the_date_whose_run_loads_it(daily):
+    settings = 'schedule: "@daily"\nvars: {day: "{{ macros.ds_add(ds, -1) }}"}\nrun_vars: {day: date}'
+    daily.store({"airflow.yaml": settings})
+    daily.run(20, {"vars": {"day": "2026-01-05"}})
+    [loss] = daily.backfill("2026-01-03", "2026-01-05", REFRESH)["losses"]
+    assert loss["after"] == ["2026-01-06"]
+
+
 def test_a_backfill_that_would_not_do_what_it_shows_cannot_start(daily, dataset):
     def obstacle(parameters=None):
         return daily.backfill("2026-01-01", "2026-01-02", parameters)["obstacle"]

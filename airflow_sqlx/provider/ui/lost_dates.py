@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cache, cached_property, partial
 
 from airflow_sqlx.errors import SqlxError
@@ -11,7 +11,7 @@ from airflow_sqlx.planning.plan import Mode
 from airflow_sqlx.provider.compat.database import RunRow, read_all_runs, read_successes
 from airflow_sqlx.provider.operators.plan import PROJECT_TASK_ID
 from airflow_sqlx.provider.ui.stored_dag import StoredDag
-from airflow_sqlx.provider.ui.stored_reports import Summary, read_summaries
+from airflow_sqlx.provider.ui.stored_reports import Summary, read_plans, read_summaries
 from airflow_sqlx.runs.parameters import RunParameters
 
 
@@ -39,8 +39,10 @@ class _PastRun:
         self.parameters = RunParameters()
         with suppress(SqlxError):
             self.parameters = dag.parameters(dag.by_name(run.conf))
-            by_hand = [str(value) for name, value in self.parameters.vars.items() if name in dag.date_vars]
-            self.date = min((dag.calendar.date_of_run(value)[0] for value in by_hand), default=run.date)
+        if dag.date_vars.intersection(self.parameters.vars):
+            # Its plan knows which date of the schedule those values stand for.
+            moments = [plan.facts.date.moment for plan in read_plans(dag.dag_id, run.run_id).values() if plan.facts]
+            self.date = datetime.fromtimestamp(min(moments), UTC) if moments else run.date
         self._dag, self._conf = dag, run.conf
 
     def includes(self, task_id: str) -> bool:
