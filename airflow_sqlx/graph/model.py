@@ -82,16 +82,16 @@ class Sql(Struct, frozen=True, array_like=True, gc=False):
         used = names_in_use(self.text, map(str, targets))
         return tuple(target for target in dict.fromkeys(targets) if str(target) in used)
 
-    def bind(self, replacements: Mapping[Target, str], *, in_strings: bool = False) -> "Sql":
+    def bind(self, replacements: Mapping[Target, str]) -> "Sql":
         """Return the SQL with other text, such as a quoted name or a subquery, in place of some references.
 
         Only targets from ref(), resolve() and self() are replaced, wherever their names stand in backticks. Comments
-        are left alone, and so are strings unless `in_strings` is set, as EXECUTE IMMEDIATE needs. Replacements are
-        inserted as they are, in one pass, and take the source line of the reference.
+        and strings are left alone. Replacements are inserted as they are, in one pass, and take the source line of the
+        reference.
         """
         file, lengths, lines, targets = self._decode()
         by_name = {f"`{target}`": replacements[target] for target in targets if target in replacements}
-        names = find_quoted_names(self.text, in_strings=in_strings) if by_name else ()
+        names = find_quoted_names(self.text) if by_name else ()
         edits = [(name.start(), name.end(), by_name[name[0]]) for name in names if name[0] in by_name]
         if not edits:
             return self

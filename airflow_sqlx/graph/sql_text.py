@@ -21,13 +21,9 @@ def _scan(sql: str) -> Iterator[re.Match[str]]:
     return re.finditer(COMMENT_STRING_OR_NAME, sql, re.VERBOSE | re.DOTALL)
 
 
-def find_quoted_names(sql: str, *, in_strings: bool) -> Iterator[re.Match[str]]:
-    """Yield the names in backticks, except in comments, and in strings only if `in_strings` is set."""
-    for match in _scan(sql):
-        if match.lastgroup == "name":
-            yield match
-        elif in_strings and match.lastgroup == "string":
-            yield from re.compile(r"`[^`\n]*`").finditer(sql, *match.span())
+def find_quoted_names(sql: str) -> Iterator[re.Match[str]]:
+    """Yield the names in backticks, except in comments and strings."""
+    return (match for match in _scan(sql) if match.lastgroup == "name")
 
 
 def names_in_use(sql: str, names: Iterable[str]) -> set[str]:

@@ -46,9 +46,12 @@ def test_moving_from_dataform(follow, cli, shop):
     assert rows(shop, "select count(*) from shop_trial.orders") == rows(shop, "select count(*) from shop.orders")
 
 
-def test_development_and_production(follow, shop, tmp_path):
+def test_development_and_production(follow, cli, shop, tmp_path):
     (tmp_path / "shop/airflow.yaml").write_text(examples("yaml", "environments.md")[0])
+    assert cli("run", "--env", "prod").code == 0
+    written = shop.get_table("shop.customers").modified
     follow("environments.md", 0)
+    assert shop.get_table("shop.customers").modified == written
     assert rows(shop, "select count(*) from shop_dev.customers") == rows(shop, "select count(*) from shop.customers")
     assert "orders" not in [table.table_id for table in shop.list_tables("shop_dev")]
 

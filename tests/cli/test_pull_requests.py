@@ -12,7 +12,7 @@ from tests.support.warehouse import rows
 pytestmark = pytest.mark.usefixtures("emulator")
 
 TABLE = 'config { type: "table" }\n'
-ENVIRONMENTS = examples("yaml", "pull-requests.md")[0]
+ENVIRONMENTS = "environments:\n  prod: {}\n  dev: {dataset_suffix: dev}\n"
 MODELS = {
     "orders": TABLE + "select 1 as id, 10 as amount",
     "rates": TABLE + "select 2 as rate",
@@ -54,12 +54,12 @@ def test_the_manual_s_recipe_builds_only_the_change_and_stops_a_breaking_one(
     cli, project, tables, dataset, monkeypatch
 ):
     check = 'config { type: "test", dataset: "total" }\ninput "priced" { select 3 as price }\nselect 3 as total'
-    folder = project(**MODELS, check=check, airflow_yaml=ENVIRONMENTS)
+    folder = project(**MODELS, check=check, airflow_yaml=examples("yaml", "environments.md")[0])
     commit(folder)
     assert cli("run", folder, "--env", "prod").code == 0
     production = tables(dataset)
     monkeypatch.chdir(folder)
-    lines = examples("sh", "pull-requests.md")[-1].replace("\\\n", "").replace("$PR", "7").splitlines()
+    lines = examples("sh", "pull-requests.md")[-1].replace("\\\n", "").replace("$BUILD", "7").splitlines()
     commands = [shlex.split(line)[1:] for line in lines]
     assert len(commands) <= 3
 

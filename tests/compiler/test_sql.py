@@ -219,11 +219,6 @@ def test_bind_replaces_references_and_nothing_else(action, source, references, b
     assert sql.bind({A: "`proj.ds.b`", B: "x", OWN: "y"}).text == bound
 
 
-def test_bind_can_reach_dynamic_sql(action):
-    [sql] = action("execute immediate 'delete ${ref('a')}' # ${ref('a')}").statements
-    assert sql.bind({A: "`x.y`"}, in_strings=True).text == "execute immediate 'delete `x.y`' # `proj.ds.a`"
-
-
 def test_each_part_has_its_own_references(action):
     found = action(
         table(sql="pre_operations {${ref('b')}}${when(incremental(), self(), ref('a'))}", kind="incremental")
