@@ -15,7 +15,7 @@ class Overlap(Enum):
 
     # The date has not been written, but the run is not the next in line: a backfill, or an earlier date.
     UNLIKELY = auto()
-    # The last build may have loaded the date.
+    # The last build may have loaded the date, or a run whose vars lay further on.
     POSSIBLE = auto()
     # The date has been written.
     LIKELY = auto()
@@ -54,15 +54,17 @@ def repeat_for(record: TableRecord | None, load: Load) -> Repeat | None:
         return Repeat(overlap=Overlap.LIKELY)
     if record is None:
         return Repeat(overlap=Overlap.POSSIBLE, newest=not load.backfill)
-    is_behind = date.loaded < record.furthest or date.key == record.furthest_key != ""
-    in_line = date.moment > record.latest and not (load.backfill or date.set_by_hand or is_behind)
+    in_line = date.moment > record.latest and not (load.backfill or date.set_by_hand)
     if record.covered_until is not None and (date.moment <= record.covered_until or not record.settled):
         return Repeat(overlap=Overlap.POSSIBLE, newest=in_line, after_known_build=record.has_known_build)
+    if date.moment > record.latest and 0 < date.earliest < record.furthest:
+        # A var has been given a longer lag, or was set ahead by hand.
+        return Repeat(overlap=Overlap.POSSIBLE)
     return None if in_line else Repeat(overlap=Overlap.UNLIKELY)
 
 
 def _was_written(record: TableRecord, date: RunDate) -> bool:
-    if date.key == record.latest_key:
+    if date.key in (record.latest_key, record.furthest_key):
         return True
     moment = whole_minute(date.moment)
     # Two triggers on one day can differ in a var that holds the time, and still load the same rows.

@@ -18,6 +18,8 @@ class RunDate(Struct, frozen=True, kw_only=True, omit_defaults=True):
     period: int = DAY
     # How far the earliest date among the vars lies from `moment`, as with `ds_add(ds, -1)`.
     offset: int = 0
+    # The earliest date among the vars, however far back it lies, or 0. Unlike `loaded`, it never falls as runs go on.
+    earliest: int = 0
     on_schedule: bool = False
     # Whether the run replaced a date var's template with a value of its own.
     set_by_hand: bool = False

@@ -44,7 +44,7 @@ class TableRecord(Struct, frozen=True, kw_only=True):
     # The dates that it has been written for, and the date key of the latest.
     dates: Ranges = ()
     latest_key: str = ""
-    # The furthest date that any write's vars have held, with its date key. A run's date does not tell, since a var's
+    # The furthest that any write's vars have reached, with its date key. A run's date does not tell, since a var's
     # distance from it can change.
     furthest: int = 0
     furthest_key: str = ""
@@ -67,19 +67,17 @@ class TableRecord(Struct, frozen=True, kw_only=True):
 
     def with_date(self, date: RunDate) -> "TableRecord":
         """Return the record once a write for this date has committed."""
-        moment, loaded = whole_minute(date.moment), whole_minute(date.loaded)
+        moment, earliest = whole_minute(date.moment), whole_minute(date.earliest)
         dates = joined([*self.dates, (moment, moment)], _MOST_RANGES)
         record = replace(self, dates=dates, latest_key=date.key if moment >= self.latest else self.latest_key)
-        return (
-            replace(record, furthest=loaded, furthest_key=date.key) if date.key and loaded >= self.furthest else record
-        )
+        return replace(record, furthest=earliest, furthest_key=date.key) if earliest > self.furthest else record
 
     def labels(self) -> dict[str, str]:
         """Return the record as labels."""
         until, pending = self.covered_until, self.pending
         write = pending and f"{pending.task}_{pending.number}_{_minutes(pending.date.moment)}_{pending.date.key}"
-        # The pending write's own label has no room for the date that it loads.
-        reach = f"{_minutes(self.furthest)}_{self.furthest_key}_{_minutes(pending.date.loaded) if pending else ''}"
+        # The pending write's own label has no room for the date in its vars.
+        reach = f"{_minutes(self.furthest)}_{self.furthest_key}_{_minutes(pending.date.earliest) if pending else ''}"
         return {
             "sqlx_format": str(FORMAT),
             "sqlx_built": f"{self.built_at}_{self.build_key}_{self.builder}",
@@ -126,13 +124,13 @@ def whole_minute(moment: int) -> int:
 
 def _decoded(labels: Mapping[str, str]) -> TableRecord:
     built_at, build_key, builder = labels["sqlx_built"].split("_")
-    written_at, latest_key, furthest, furthest_key, loaded = labels["sqlx_latest"].split("_")
+    written_at, latest_key, furthest, furthest_key, earliest = labels["sqlx_latest"].split("_")
     ranges = (each.split("-") for each in labels["sqlx_dates"].split("_") if each)
     until, _, state = labels["sqlx_covers"].partition("_")
     pending = None
     if labels["sqlx_write"]:
         task, number, minutes, key = labels["sqlx_write"].split("_")
-        date = RunDate(moment=_seconds(minutes), key=key, offset=_seconds(loaded) - _seconds(minutes))
+        date = RunDate(moment=_seconds(minutes), key=key, earliest=_seconds(earliest))
         pending = PendingWrite(task, int(number), date)
     return TableRecord(
         built_at=int(built_at),

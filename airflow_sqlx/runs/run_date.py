@@ -58,6 +58,7 @@ def run_date(
         key=digest(values),
         period=period,
         offset=min(near, default=moment) - moment,
+        earliest=min(_moments(values.values()), default=0),
         on_schedule=on_schedule,
         set_by_hand=bool(by_hand),
     )
@@ -83,7 +84,7 @@ def _moments(values: Iterable[str]) -> list[int]:
     moments = []
     for value in values:
         try:
-            moment = datetime.fromisoformat(value)
+            moment = datetime.fromisoformat(re.sub("[/_]", "-", value))
         except ValueError:
             continue
         moments.append(int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()))

@@ -251,9 +251,8 @@ def lagging(days, form="%Y-%m-%d"):
     return f"""vars: {{day: "{{{{ macros.ds_format(macros.ds_add(ds, -{days}), '%Y-%m-%d', '{form}') }}}}"}}\n"""
 
 
-@pytest.mark.parametrize("form", ["%Y-%m-%d", "%d.%m.%Y"])
+@pytest.mark.parametrize(("lag", "form"), [(1, "%Y-%m-%d"), (3, "%Y/%m/%d"), (2, "%d.%m.%Y")])
 @pytest.mark.parametrize("columns", ["id, day", "id"])
-@pytest.mark.parametrize("lag", [1, 3])
 def test_a_day_loaded_by_hand_ahead_of_a_lagging_schedule_is_not_loaded_again(shop, lag, columns, form):
     day = f"parse_date('{form}', '${{dataform.projectConfig.vars.day}}')"
     table = f"{INCREMENTAL} select {columns} from ${{ref('src')}} where day = {day}"
@@ -274,15 +273,29 @@ def test_a_day_loaded_by_hand_is_not_loaded_again_if_only_airflow_can_render_its
     assert shop.column() == [1, 2, 3, 11]
 
 
-@pytest.mark.parametrize("setting", ["", "reloads: {t: {replace_by: day}}"])
-def test_days_are_not_loaded_again_after_the_var_is_given_a_longer_lag(shop, setting):
-    shop.define(ONE_DAY, setting)
+@pytest.mark.parametrize(
+    ("table", "setting"),
+    [(ONE_DAY, ""), (ONE_DAY, "reloads: {t: {replace_by: day}}"), (ONE_DAY.replace("id, day", "id"), "")],
+    ids=["dated", "replaced", "no date column"],
+)
+def test_days_are_not_loaded_again_after_the_var_is_given_a_longer_lag(shop, table, setting):
+    shop.define(table, setting)
     shop.run(1)
     shop.run(2)
     shop.write(airflow_yaml=lagging(2) + setting)
     for day in (3, 4, 5):
         shop.run(day)
     assert shop.column() == [1, 2, 3, 11]
+
+
+def test_a_var_for_last_month_does_not_make_a_new_day_s_equal_rows_look_loaded(shop):
+    last_month = "{{ macros.ds_add(ds[:8] ~ '01', -1)[:8] }}01"
+    settings = f'vars: {{day: "{{{{ ds }}}}", since: "{last_month}"}}'
+    table = f"{INCREMENTAL} select 7 as id from unnest([1]) where {DAY} > '${{dataform.projectConfig.vars.since}}'"
+    folder = shop.write(t=table, airflow_yaml=settings)
+    for day in ("2026-01-30", "2026-01-31", "2026-02-01"):
+        assert shop.cli("run", folder, "--date", day).code == 0
+    assert shop.column() == [7, 7, 7]
 
 
 @pytest.mark.parametrize("by", ["moment", "[moment, shop]"])
