@@ -167,9 +167,10 @@ def stop_if_dates_are_lost(
     grain = min(load.date.period, DAY) if dates and dates[0].has_time else DAY
     named = show_ranges(at_risk.periods, load.date.period)
     message = (
-        f"nothing was rebuilt. The rebuild would drop {named}, which this backfill does not load again. Backfill with "
-        "reprocessing (`--reprocess-behavior completed`; on Airflow 2, `--reset-dagruns`) over a range that has every "
-        "date to keep, or drop them with the run parameter `drop_other_dates` (`--drop-other-dates`)."
+        f"nothing was rebuilt. The rebuild would drop {named}, which this backfill does not load again. Backfill over "
+        "a range that has every date to keep, or drop them with the run parameter `drop_other_dates` "
+        "(`--drop-other-dates`). Airflow's own backfill passes over dates that have run, unless it has "
+        "`--reprocess-behavior completed`, or on Airflow 2 `--reset-dagruns`."
     )
     # A period holds the rows from its run's date on, whatever the time of day at which runs start.
     starts = ((first + load.date.offset, last + 1 + load.date.offset) for first, last in at_risk.periods)

@@ -440,6 +440,9 @@ class ActionRun:
             return True
         if not (failed := self._ledger.failures_in_a_row() % _JOBS_PER_TRY):
             return False
+        if plan.mode is Mode.CREATE and errors[0].reason == "duplicate" and self._history and self._history.record():
+            log.info("A run that overlaps this one has just built %s. Adding to that.", self._action.target)
+            return True
         if not any(map(job_errors.is_transient, errors)):
             return self._awaits_dataset(errors[0])
         log.warning("Sending another job after a transient error: %s", errors[0].message)

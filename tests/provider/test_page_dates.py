@@ -12,9 +12,15 @@ from sqlalchemy import update
 
 from tests.provider.test_page import page  # noqa: F401
 from tests.support.airflow_home import IS_AIRFLOW_2
+from tests.support.warehouse import rows
 
 TABLE = "config { type: 'incremental' } select date '${dataform.projectConfig.vars.day}' as day"
 REFRESH = {"full_refresh": True}
+
+
+@pytest.fixture
+def column(bigquery, dataset):
+    return lambda table: [str(day) for (day,) in rows(bigquery, f"select day from {dataset}.{table} order by 1")]
 
 
 @pytest.fixture
@@ -96,6 +102,54 @@ def test_each_table_loses_the_dates_written_since_its_own_last_rebuild(daily):
         [warning] = daily.backfill(first, last, REFRESH)["warnings"]
         assert warning.startswith(f"{beside} has run, and is next to the range")
         assert not daily.backfill(first, last, REFRESH | {"drop_other_dates": True})["warnings"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "moment", "backfill", "lost"),
+    [
+        ('schedule: "0 6 * * 1-5"', (10, 0), ("2026-01-09", "2026-01-12"), "2026-01-10"),
+        ('schedule: "@weekly"', (7, 0), ("2026-01-04", "2026-01-04"), "2026-01-07"),
+        ('schedule: "0 6 * * *"\ntimezone: Asia/Tokyo', (10, 6), ("2026-01-10", "2026-01-10"), "2026-01-10 15:00"),
+    ],
+    ids=["a Saturday", "within a week", "another day in UTC"],
+)
+def test_a_run_between_the_schedule_s_dates_is_lost(daily, settings, moment, backfill, lost):
+    daily.schedule(settings)
+    daily.run(moment[0], hour=moment[1])
+    preview = daily.backfill(*backfill, REFRESH)
+    assert ([loss["after"] for loss in preview["losses"]], preview["warnings"]) == ([[lost]], [])
+
+
+def test_a_date_is_lost_although_its_task_failed_after_the_write(daily, column):
+    daily.store({"a.sqlx": TABLE + "\npost_operations { select error('late') }"})
+    assert daily.folder.run(logical_date=datetime(2026, 1, 2, tzinfo=UTC)).state == "failed"
+    [loss] = daily.backfill("2026-01-10", "2026-01-10", REFRESH)["losses"]
+    assert (column("a"), loss["task_ids"], loss["before"]) == (["2026-01-02"], ["a", "b"], ["2026-01-02"])
+
+
+def test_the_hour_that_comes_twice_has_two_names(daily):
+    daily.schedule('schedule: "@hourly"\ntimezone: Europe/Paris')
+    labels = [label[11:] for label, _ in daily.backfill("2026-10-25T01:00", "2026-10-25T03:00")["dates"]]
+    assert labels == ["01:00", "02:00 CEST", "02:00 CET", "03:00"]
+
+
+@pytest.mark.parametrize(
+    "timetable",
+    [
+        "trigger.CronTriggerTimetable('0 6 * * *', timezone='UTC')",
+        "interval.CronDataIntervalTimetable('0 6 * * *', 'UTC')",
+        "interval.DeltaDataIntervalTimetable(timedelta(days=1))",
+    ],
+)
+def test_a_dag_runs_on_a_timetable_from_airflow_s_core(airflow, column, timetable):
+    source = f"""
+        from datetime import timedelta
+        from airflow.timetables import interval, trigger
+        dag = SqlxDag(NAME, project_dir=PROJECT, schedule={timetable}, vars={{"day": "{{{{ ds }}}}"}})
+    """
+    airflow.dag({"a.sqlx": TABLE}, source)
+    airflow.run(logical_date=datetime(2026, 1, 2, 6, tzinfo=UTC))
+    assert column("a") == ["2026-01-02"]
 
 
 def test_a_day_loaded_by_hand_is_lost_as_the_date_whose_run_loads_it(daily):

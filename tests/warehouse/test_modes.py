@@ -101,6 +101,13 @@ def test_a_table_made_by_another_run_after_the_lookup_is_not_replaced(project):
     assert project.ids() == [OLD]
 
 
+def test_a_table_that_an_overlapping_run_builds_after_the_lookup_is_added_to(project):
+    project.define(t='config { type: "incremental" } SELECT 1 AS id')
+    others = [project.run]
+    project.attempt(new_run(), on_plan=lambda _: others and others.pop()())
+    assert project.ids() == [1, 1]
+
+
 def test_a_snapshot_is_never_replaced(project):
     project.execute("CREATE TABLE {ds}.base AS SELECT 9 AS id; CREATE SNAPSHOT TABLE {ds}.t CLONE {ds}.base")
     project.define(t='config { type: "table" }\nSELECT 1 AS id')

@@ -66,10 +66,11 @@ class BackfillRow(NamedTuple):
     first: datetime | None = None
     last: datetime | None = None
     active: bool = False
+    paused: bool = False
 
 
 class DateRow(NamedTuple):
-    """One date of a backfill. It has no run if Airflow passed over it."""
+    """One date of a backfill. It has no run if Airflow passed over it, or if its run has been deleted."""
 
     logical_date: datetime
     run_id: str | None
@@ -77,6 +78,7 @@ class DateRow(NamedTuple):
     ended: datetime | None
     # A later backfill has reprocessed the run.
     superseded: bool = False
+    passed_over: bool = False
 
 
 def read_backfills(dag_id: str, limit: int) -> list[BackfillRow]:
@@ -88,7 +90,14 @@ def read_backfills(dag_id: str, limit: int) -> list[BackfillRow]:
     query = select(Backfill).filter_by(dag_id=dag_id).order_by(Backfill.id.desc()).limit(limit)
     with create_session() as session:
         return [
-            BackfillRow(str(row.id), _name_in(row.dag_run_conf), row.from_date, row.to_date, not row.completed_at)
+            BackfillRow(
+                str(row.id),
+                _name_in(row.dag_run_conf),
+                row.from_date,
+                row.to_date,
+                not row.completed_at,
+                bool(row.is_paused),
+            )
             for row in session.scalars(query)
         ]
 
@@ -103,7 +112,12 @@ def read_backfill_dates(dag_id: str, backfill_id: str) -> list[DateRow]:
         return []
     query = (
         select(
-            BackfillDagRun.logical_date, DagRun.run_id, DagRun.state, DagRun.end_date, DagRun.backfill_id != Backfill.id
+            BackfillDagRun.logical_date,
+            DagRun.run_id,
+            DagRun.state,
+            DagRun.end_date,
+            DagRun.backfill_id != Backfill.id,
+            BackfillDagRun.exception_reason.is_not(None),
         )
         .join(Backfill, Backfill.id == BackfillDagRun.backfill_id)
         .outerjoin(DagRun, DagRun.id == BackfillDagRun.dag_run_id)

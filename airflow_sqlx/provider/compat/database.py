@@ -35,13 +35,17 @@ class RunRow(NamedTuple):
     date: datetime
     state: str
     conf: dict[str, Any]
+    ended: datetime | None
+    # Whether it has been cleared or reprocessed, so that its tasks no longer show all that they did.
+    cleared: bool
 
 
-class Success(NamedTuple):
-    """A task that has succeeded in a run."""
+class EndedTask(NamedTuple):
+    """A task whose latest try in a run has ended, however it went."""
 
     task_id: str
     run_id: str
+    ended: datetime | None
 
 
 class TaskRow(NamedTuple):
@@ -89,21 +93,21 @@ def read_all_runs(dag_id: str) -> list[RunRow]:
 
 
 def _read_runs(dag_id: str, *conditions: Any) -> list[RunRow]:
-    query = select(DagRun.run_id, RUN_DATE, DagRun.state, DagRun.conf).where(DagRun.dag_id == dag_id, *conditions)
+    query = select(DagRun.run_id, RUN_DATE, DagRun.state, DagRun.conf, DagRun.end_date, DagRun.clear_number)
     with create_session() as session:
-        runs = session.execute(query.order_by(RUN_DATE))
-        return [RunRow(run_id, date, state, conf or {}) for run_id, date, state, conf in runs]
+        runs = session.execute(query.where(DagRun.dag_id == dag_id, *conditions).order_by(RUN_DATE))
+        return [RunRow(key, date, state, conf or {}, end, bool(clears)) for key, date, state, conf, end, clears in runs]
 
 
-def read_successes(dag_id: str, task_ids: Collection[str], states: Collection[str] = ("success",)) -> list[Success]:
-    """Return these tasks' successes, or ends in other `states`, in all runs, in the order in which they ended."""
-    query = (
-        select(TaskInstance.task_id, TaskInstance.run_id)
-        .where(TaskInstance.dag_id == dag_id, TaskInstance.task_id.in_(task_ids), TaskInstance.state.in_(states))
-        .order_by(TaskInstance.end_date)
+def read_ended_tasks(dag_id: str, task_ids: Collection[str]) -> list[EndedTask]:
+    """Return these tasks in all the runs in which they have succeeded or failed."""
+    query = select(TaskInstance.task_id, TaskInstance.run_id, TaskInstance.end_date).where(
+        TaskInstance.dag_id == dag_id,
+        TaskInstance.task_id.in_(task_ids),
+        TaskInstance.state.in_(("success", "failed", "up_for_retry")),
     )
     with create_session() as session:
-        return list(map(Success._make, session.execute(query)))
+        return list(map(EndedTask._make, session.execute(query)))
 
 
 def read_task_instances(dag_id: str, run_id: str) -> list[TaskRow]:

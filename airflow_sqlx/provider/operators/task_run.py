@@ -57,6 +57,17 @@ class DatedFacts(NamedTuple):
     other_dates: list[datetime]
 
 
+class _RunWithDates:
+    """A DAG run for templates to read, with some of its dates replaced."""
+
+    def __init__(self, run: object, **dates: datetime | None) -> None:
+        vars(self).update(dates)
+        self._run = run
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._run, name)
+
+
 class TaskRun:
     """The DAG run of the task that is executing.
 
@@ -140,7 +151,7 @@ class TaskRun:
             date=run_date(
                 project.options, variables, given, dates.logical_date, self.schedule, on_schedule=on_schedule
             ),
-            clock=_plain(self.airflow.run_after()),
+            clock=self._due,
             variables={name: value for name, value in variables.items() if name not in secret},
             secret_templates=secret,
             given=tuple(given),
@@ -172,7 +183,19 @@ class TaskRun:
     def _own_dates(self) -> RunDates:
         run = self.dag_run
         start, end = (moment and _plain(moment) for moment in (run.data_interval_start, run.data_interval_end))
-        return RunDates(_plain(run.logical_date or self.airflow.run_after()), start, end)
+        date = _plain(run.logical_date or self.airflow.run_after())
+        if self.run_type == "backfill" and start and end and start != date:
+            # Airflow leaves a manual run that it reprocesses with the interval before its date.
+            is_period = self.schedule.is_known and self.schedule.after(int(start.timestamp())) == end.timestamp()
+            following = datetime.fromtimestamp(self.schedule.after(int(date.timestamp())), UTC)
+            start, end = date, following if is_period else date + (end - start)
+        return RunDates(date, start, end)
+
+    @cached_property
+    def _due(self) -> datetime:
+        """When the run was due. In a backfill that is the schedule's time, also for a run once triggered by hand."""
+        end = self._own_dates().data_interval_end if self.run_type == "backfill" and self.schedule.is_known else None
+        return end or _plain(self.airflow.run_after())
 
     def _dates(self) -> list[RunDates]:
         """Return the dates of the writes that started the run, the latest last, or else the run's own."""
@@ -195,6 +218,9 @@ class TaskRun:
         for key in ("data_interval_start", "data_interval_end"):
             if moment := getattr(dates, key):
                 context[key] = date_context(moment)["logical_date"]
+        if self.run_type == "backfill":
+            own = {key: context.get(key) for key in ("data_interval_start", "data_interval_end")}
+            context["dag_run"] = _RunWithDates(self.dag_run, run_after=self._due, **own)
         return render_vars(templates, context, self.dag.get_template_env(force_sandboxed=True))
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 from itertools import islice
 from typing import Any, Literal
 
@@ -25,7 +26,7 @@ Fate = Literal["new", "reprocessed", "passed_over", "in_progress", "cleared"]
 
 
 class Loss(Struct):
-    """Dates outside the range that some rebuilt tables have been written for."""
+    """Dates that some rebuilt tables may hold and the backfill does not run: before its first date, and after it."""
 
     task_ids: list[str]
     before: list[str]
@@ -70,7 +71,8 @@ def preview_of(dag: StoredDag, values: Mapping[str, Any], first: str, last: str,
         backfill.first,
         backfill.last,
         conf=dag.conf(values) | {NAME_KEY: preview.name, COUNT_KEY: len(backfill.dates_with("new", "reprocessed"))},
-        reprocess=bool(backfill.dates_with("reprocessed")),
+        # Airflow 3 asks for it wherever a task has `depends_on_past`. On Airflow 2 it also resets other runs.
+        reprocess=bool(backfill.dates_with("reprocessed")) if IS_AIRFLOW_2 else not backfill.dates_with("passed_over"),
         backwards=backwards,
         max_active_runs=_AIRFLOWS_MAX_ACTIVE_RUNS if overlap else 1,
     )
@@ -146,13 +148,22 @@ class _Backfill:
         return tables
 
     def _loads(self, date: datetime) -> bool:
-        if self._calendar.has_times:
-            return self.first <= date < self._following
-        day = self._calendar.day
-        return day(self.first) <= day(date) < day(self._following)
+        """Return whether one of the backfill's runs has this date, whichever zone its vars take the day from."""
+        return date in self.fates or (not self._calendar.has_times and self._days_of(date) in self._days)
+
+    @cached_property
+    def _days(self) -> set[tuple[str, str]]:
+        return set(map(self._days_of, self.fates))
+
+    def _days_of(self, date: datetime) -> tuple[str, str]:
+        return self._calendar.day(date), f"{date.astimezone(UTC):%F}"
 
     def loss(self, task_ids: list[str], dates: frozenset[datetime]) -> Loss:
-        label = self._calendar.label if self._calendar.has_times else self._calendar.day
+        calendar, own_days = self._calendar, {day for day, _ in self._days}
+
+        def label(date: datetime) -> str:
+            return calendar.label(date) if calendar.has_times or calendar.day(date) in own_days else calendar.day(date)
+
         before = {label(date) for date in dates if date < self.first}
         return Loss(task_ids, sorted(before), sorted(set(map(label, dates)) - before))
 
@@ -174,7 +185,7 @@ class _Backfill:
         """Return a lost date that no date of the schedule separates from the range. Tasks guard those."""
         dates_from, second = self._calendar.timetable.intervals_from, timedelta(seconds=1)
         before = [date for date in lost if date < self.first][-1:]
-        after = [date for date in lost if date > self.last][:1]
+        after = [date for date in lost if date >= self._following][:1]
         near = [date for date in before if next(dates_from(date + second)).start >= self.first]
         near += [date for date in after if all(date < each.start for each in islice(dates_from(self._following), 1, 2))]
         return near[0] if near else None

@@ -36,15 +36,17 @@ class Column(Struct):
 
     date: str
     run_id: str | None
+    state: str
     report: run_report.RunReport | None
 
 
 class BackfillReport(Struct, kw_only=True):
     """A backfill's progress, and one page of its dates."""
 
-    # How many dates are in each state. Those with no run count as "passed_over" or "not_started".
+    # How many dates are in each state. Those with no run count as "passed_over", "deleted" or "not_started".
     states: dict[str, int]
     failed: list[str]
+    paused: bool
     # How many of its runs a later backfill has reprocessed.
     superseded: int
     # The runs' totals, added up over every page but for `uncounted` dates.
@@ -67,7 +69,7 @@ def report_of(dag: StoredDag, backfill_id: str, around: str) -> BackfillReport:
     if not (dates := read_backfill_dates(dag.dag_id, backfill_id)):
         raise NotFound("No run of this backfill has started.")
     labels = [dag.calendar.label(date.logical_date) for date in dates]
-    states = [date.state or "passed_over" for date in dates]
+    states = [_state(date) for date in dates]
     notable = next((states.index(state) for state in ("running", "failed", "queued") if state in states), 0)
     start = (labels.index(around) if around in labels else notable) // _DATES_PER_PAGE * _DATES_PER_PAGE
     end = start + _DATES_PER_PAGE
@@ -76,6 +78,7 @@ def report_of(dag: StoredDag, backfill_id: str, around: str) -> BackfillReport:
     return BackfillReport(
         states=Counter(states) + Counter(not_started=_not_started(dag, dates)),
         failed=[label for label, state in zip(labels, states, strict=True) if state == "failed"],
+        paused=any(row.id == backfill_id and row.active and row.paused for row in read_backfills(dag.dag_id, 1)),
         superseded=sum(bool(date.superseded) for date in dates),
         totals=totals,
         uncounted=uncounted,
@@ -107,6 +110,10 @@ def _totals_at_end(dag_id: str, run_id: str, ended: datetime) -> dict[str, int]:
     return run_report.report_of(dag_id, run_id).totals
 
 
+def _state(date: DateRow) -> str:
+    return date.state or ("passed_over" if date.passed_over else "deleted")
+
+
 def _not_started(dag: StoredDag, dates: list[DateRow]) -> int:
     """Return how many dates Airflow 2's command has not reached."""
     run = read_run(dag.dag_id, dates[0].run_id or "") if IS_AIRFLOW_2 else None
@@ -121,7 +128,7 @@ def _label(row: BackfillRow, calendar: Calendar) -> str:
 
 
 def _column(dag: StoredDag, label: str, date: DateRow) -> Column:
-    column = Column(label, date.run_id, None)
+    column = Column(label, date.run_id, _state(date), None)
     if date.run_id:
         # Airflow may not have given the run its tasks yet.
         with suppress(NotFound):

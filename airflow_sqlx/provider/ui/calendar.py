@@ -25,9 +25,12 @@ class Calendar:
 
     def label(self, moment: datetime) -> str:
         """Return a run's date for display. A daily schedule's own dates need no time, and neither does midnight."""
-        time = moment.astimezone(self.timetable.zone).strftime("%H:%M")
-        is_day = not self.has_times and (time == "00:00" or self._first_from(moment) == moment)
-        return self.day(moment) if is_day else f"{self.day(moment)} {time}"
+        local = moment.astimezone(self.timetable.zone)
+        time = local.strftime("%H:%M")
+        if not self.has_times and (time == "00:00" or self._first_from(moment) == moment):
+            return self.day(moment)
+        comes_twice = local.replace(fold=0).utcoffset() != local.replace(fold=1).utcoffset()
+        return f"{self.day(moment)} {time}{f' {local:%Z}' if comes_twice else ''}"
 
     def span(self, text: str) -> tuple[datetime, datetime]:
         """Return the start and the end of the day or the minute that a field names. Raise SqlxError if it is none."""

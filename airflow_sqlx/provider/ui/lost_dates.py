@@ -1,6 +1,5 @@
 """Finds the dates that a table holds, from Airflow's record of its task. The page cannot look at BigQuery."""
 
-from collections import defaultdict
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -8,34 +7,43 @@ from functools import cache, cached_property, partial
 
 from airflow_sqlx.errors import SqlxError
 from airflow_sqlx.planning.plan import Mode
-from airflow_sqlx.provider.compat.database import RunRow, read_all_runs, read_successes
+from airflow_sqlx.provider.compat.database import RunRow, read_all_runs, read_ended_tasks
 from airflow_sqlx.provider.operators.plan import PROJECT_TASK_ID
 from airflow_sqlx.provider.ui.stored_dag import StoredDag
 from airflow_sqlx.provider.ui.stored_reports import Summary, read_plans, read_summaries
 from airflow_sqlx.runs.parameters import RunParameters
 
+_NOT_ENDED = datetime.max.replace(tzinfo=UTC)
+
 
 def dates_written(dag: StoredDag, task_ids: Collection[str]) -> dict[str, set[datetime]]:
-    """Return the dates for which each of these tables has been written since its last rebuild, by task id."""
+    """Return the dates for which each of these tables may have been written since its last rebuild, by task id.
+
+    A task that failed counts, since its write may have committed.
+    """
     runs = {run.run_id: _PastRun(dag, run) for run in read_all_runs(dag.dag_id)}
-    writes = defaultdict(list)
-    for task_id, run_id in read_successes(dag.dag_id, task_ids):
+    writers = {key: [key] for key in task_ids}
+    for prefix in (each.prefix for each in dag.manifests if each.as_one_task):
+        writers[prefix + PROJECT_TASK_ID] = [key for key in task_ids if key.startswith(prefix)]
+    writes: dict[str, dict[_PastRun, datetime]] = {key: {} for key in task_ids}
+    for task_id, run_id, ended in read_ended_tasks(dag.dag_id, writers):
         if (run := runs.get(run_id)) and not run.parameters.dry_run:
-            writes[task_id].append(run)
-    whole = [each.prefix + PROJECT_TASK_ID for each in dag.manifests if each.as_one_task]
-    # Such a task may have written a table although it has failed.
-    for task_id, run_id in read_successes(dag.dag_id, whole, ("success", "failed")) if whole else ():
-        if (run := runs.get(run_id)) and not run.parameters.dry_run:
-            for key in task_ids:
-                if key.startswith(task_id.removesuffix(PROJECT_TASK_ID)) and run.includes(key):
-                    writes[key].append(run)
+            for key in (key for key in writers[task_id] if key == task_id or run.includes(key)):
+                writes[key][run] = ended or run.ended
     reports = cache(partial(read_summaries, dag.dag_id))
-    return {key: {run.date for run in _since_rebuild(key, writes[key], reports)} for key in task_ids}
+    # A clear erases what a run's tasks did before it.
+    cleared = {run: run.ended for run in runs.values() if run.cleared}
+    dates = {}
+    for key, own in writes.items():
+        since = _last_rebuild(key, own, reports)
+        dates[key] = {run.date for run, ended in (cleared | own).items() if since is None or ended >= since}
+    return dates
 
 
 class _PastRun:
     def __init__(self, dag: StoredDag, run: RunRow) -> None:
         self.run_id, self.date, self.request = run.run_id, run.date, repr(run.conf)
+        self.ended, self.cleared = run.ended or _NOT_ENDED, run.cleared
         self.parameters = RunParameters()
         with suppress(SqlxError):
             self.parameters = dag.parameters(dag.by_name(run.conf))
@@ -57,17 +65,17 @@ class _PastRun:
         return None
 
 
-def _since_rebuild(
-    task_id: str, writes: list[_PastRun], reports: Callable[[str], dict[str, Summary]]
-) -> list[_PastRun]:
-    """Return the writes from the last that rebuilt the table. In doubt, an earlier write counts too."""
+def _last_rebuild(
+    task_id: str, writes: dict[_PastRun, datetime], reports: Callable[[str], dict[str, Summary]]
+) -> datetime | None:
+    """Return when the last of these writes that is known to have rebuilt the table ended."""
     # Of a backfill's runs, which share a conf, it is the first that rebuilds. Reading every report would be slow.
-    firsts: dict[str, int] = {}
-    for position, run in enumerate(writes):
+    firsts: dict[str, _PastRun] = {}
+    for run in sorted(writes, key=writes.__getitem__):
         if run.parameters.full_refresh or run.parameters.full_refresh_tables:
-            firsts.setdefault(run.request, position)
-    for position in reversed(firsts.values()):
-        report = reports(writes[position].run_id).get(task_id)
-        if report and report.mode == Mode.REBUILD:
-            return writes[position:]
-    return writes
+            firsts.setdefault(run.request, run)
+    for run in reversed(firsts.values()):
+        report = reports(run.run_id).get(task_id)
+        if report and report.mode == Mode.REBUILD and not report.error:
+            return writes[run]
+    return None

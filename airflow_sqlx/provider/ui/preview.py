@@ -12,6 +12,7 @@ from airflow_sqlx.graph.outline import in_order
 from airflow_sqlx.graph.selection import Origin
 from airflow_sqlx.provider.compat.database import DagStatus, read_dag_status, read_runs
 from airflow_sqlx.provider.compat.timetable import Interval
+from airflow_sqlx.provider.compat.version import IS_AIRFLOW_2
 from airflow_sqlx.provider.dags.appearance import display_name, kind_label
 from airflow_sqlx.provider.dags.broken_project import ERRORS_SUFFIX
 from airflow_sqlx.provider.dags.manifest import Manifest
@@ -103,6 +104,9 @@ def preview_of(dag: StoredDag, values: Mapping[str, Any], date: str = "") -> Pre
     if interval:
         # Airflow would give a manual run the interval before its date.
         preview.request |= {"data_interval_start": interval.start, "data_interval_end": interval.end}
+    if not IS_AIRFLOW_2:
+        # JavaScript's clock reads it.
+        preview.request["run_after"] = interval.end if interval else moment
     preview.obstacle = preview.obstacle or _outside_dag(dag.calendar, moment) or _not_free(dag, moment, interval, now)
     check_against_schedule(preview, dag, values, [moment] if interval else [])
     return preview

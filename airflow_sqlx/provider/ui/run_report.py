@@ -113,6 +113,9 @@ def report_of(dag_id: str, run_id: str) -> RunReport:
             sources = (dag.outline[part.task_id].target for part in parts if part.state == "up_for_reschedule")
             waits += [Wait(task.task_id, f"the source {source} to be fresh") for source in sources]
         rows += [replace(_row(part, summaries, intent, files), log_task_id=task.task_id) for part in parts]
+    if run.state == "failed":
+        # As when its backfill was cancelled.
+        rows = [replace(row, state=row.state or "not_started") for row in rows]
     failed = [task for task in tasks if task.state == "failed"]
     return RunReport(
         state=run.state,

@@ -2,12 +2,15 @@
 
 import re
 import shlex
+import shutil
 import subprocess
+from functools import partial
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.support.airflow_home import IS_AIRFLOW_2
+from tests.support.projects import write_project
 from tests.support.warehouse import rows
 from tests.system.airflow.test_page import Tab
 from tests.system.live_airflow import AIRFLOW, NO_POOL, days, midnight
@@ -108,6 +111,86 @@ def test_a_backfill_from_the_newest_date_says_which_run_is_waiting(airflow, admi
     gate(True)
     expect(tab.tile("Dates succeeded")).to_contain_text("2 of 2", timeout=300_000)
     assert column("daily") == days(1, 2, 20)
+
+
+WITH_INTERVALS = """
+from datetime import UTC, datetime
+from pathlib import Path
+from airflow.timetables.interval import CronDataIntervalTimetable
+from airflow_sqlx import SqlxDag
+
+dag = SqlxDag(
+    NAME,
+    project_dir=Path(__file__).with_name("project"),
+    schedule=CronDataIntervalTimetable("0 0 * * *", "UTC"),
+    start_date=datetime(2026, 1, 1, tzinfo=UTC),
+    end_date=datetime(2026, 1, 31, tzinfo=UTC),
+    vars={"day": "{{ data_interval_start | ds }}", "due": "{{ dag_run.run_after | ds }}"},
+)
+"""
+
+
+@pytest.mark.skipif(IS_AIRFLOW_2, reason="its backfills are a command")
+def test_a_run_that_was_triggered_by_hand_is_reprocessed_as_the_schedule_s(airflow, admin, dataset, column):
+    day_before = 'config {{ type: "incremental" }} select date_sub(date "${{{}}}", interval 1 day) as day'.format
+    files = {
+        "definitions/by_interval.sqlx": PROJECT["definitions/daily.sqlx"],
+        "definitions/by_run.sqlx": day_before("dataform.projectConfig.vars.due"),
+        "definitions/by_clock.sqlx": day_before("new Date().toISOString().slice(0, 10)"),
+    }
+    folder = write_project(airflow.home / "staging" / dataset / "project", files, dataset).parent
+    (folder / "dag.py").write_text(WITH_INTERVALS.replace("NAME", repr(dataset)))
+    shutil.move(folder, airflow.dags / dataset)
+    airflow.unpause(dataset)
+    tables = ("by_interval", "by_run", "by_clock")
+
+    tab = Tab(admin, dataset)
+    tab.frame.get_by_label("Date", exact=True).fill("2026-01-10")
+    tab.trigger.click()
+    tab.role("button", name="Run", exact=True).click()
+    expect(tab.tile("Run")).to_contain_text("Success", timeout=300_000)
+    assert [column(table) for table in tables] == [days(10)] * 3
+
+    assert airflow.run(dataset, logical_date=midnight(3)).state == "success"
+    choose_range(tab, 2, 4)
+    tab.frame.get_by_label("Full refresh").check()
+    tab.backfill.click()
+    tab.role("button", name="Rebuild 3 tables and backfill").click()
+    expect(tab.tile("Dates succeeded")).to_contain_text("3 of 3", timeout=300_000)
+    assert [column(table) for table in tables] == [days(2, 3, 4)] * 3
+
+
+@pytest.mark.skipif(IS_AIRFLOW_2, reason="its backfills are a command")
+def test_a_paused_and_cancelled_backfill_says_so_and_hides_no_date_that_a_refresh_would_lose(airflow, admin, dataset):
+    airflow.deploy(dataset, PROJECT | {"airflow.yaml": SETTINGS + "default_args: {depends_on_past: true}"}, dataset)
+    tab = Tab(admin, dataset)
+
+    def start(first, last):
+        choose_range(tab, first, last)
+        expect(tab.frame.get_by_text("Another backfill")).to_have_count(0)
+        expect(tab.backfill).to_have_attribute("aria-disabled", "false")
+        tab.backfill.click()
+        tab.role("button", name="Start the backfill").click()
+
+    start(1, 2)
+    expect(tab.tile("Dates succeeded")).to_contain_text("2 of 2", timeout=300_000)
+    listed = partial(airflow.call, "GET", f"/backfills?dag_id={dataset}")
+    airflow.wait_until(lambda: listed()["backfills"][0]["completed_at"], "the backfill's end")
+    airflow.call("PATCH", f"/dags/{dataset}", is_paused=True)
+    start(1, 2)
+    expect(tab.tile("Dates succeeded")).to_contain_text("0 of 2")
+    again = max(each["id"] for each in listed()["backfills"])
+    airflow.call("PUT", f"/backfills/{again}/pause")
+    expect(tab.frame.get_by_text("This backfill is paused")).to_be_visible()
+    airflow.call("PUT", f"/backfills/{again}/cancel")
+    expect(tab.rows.first.locator("td")).to_contain_text(["daily", "Not started", "Not started"])
+    airflow.call("DELETE", airflow.runs(dataset)[1].path)
+    expect(tab.rows.first.locator("td").last).to_have_text("Run deleted")
+    expect(tab.tile("Dates succeeded")).to_contain_text("0 of 2")
+
+    choose_range(tab, 20, 20)
+    tab.frame.get_by_label("Full refresh").check()
+    expect(tab.role("region", name="Dates that will be lost").locator("li")).to_have_text(["daily: 2026-01-01"])
 
 
 def test_a_run_says_whom_it_is_waiting_for(airflow, admin, dataset, gate):

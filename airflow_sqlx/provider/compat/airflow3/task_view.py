@@ -42,11 +42,14 @@ class SupervisorView(TaskView):
 
     @private_names()
     def schedule(self) -> Schedule:
-        timetable = self.dag.timetable
+        def part(name: str) -> Any:
+            # The classes in `airflow.timetables` keep privately what the SDK's show.
+            return getattr(self.dag.timetable, name, None) or getattr(self.dag.timetable, f"_{name}")
+
         if self.timetable_is(CRON_TIMETABLES):
-            zone = timetable.timezone
-            return Schedule.of(timetable.expression, ZoneInfo(zone) if isinstance(zone, str) else zone)
-        delta = timetable.delta if self.timetable_is(DELTA_TIMETABLES) else None
+            zone = part("timezone")
+            return Schedule.of(part("expression"), ZoneInfo(zone) if isinstance(zone, str) else zone)
+        delta = part("delta") if self.timetable_is(DELTA_TIMETABLES) else None
         return Schedule(interval=int(delta.total_seconds()) if isinstance(delta, timedelta) else 0)
 
     @private_names()

@@ -51,20 +51,22 @@ function tiles(backfill) {
     "div",
     { class: "tiles" },
     tile("Backfill", stateLabel(state), { "data-tone": STATE_TONES[state] }),
-    tile("Dates succeeded", `${number(sum(["success"]))} of ${number(sum(["success", "failed", "running", "queued", "not_started"]))}`),
+    tile("Dates succeeded", `${number(sum(["success"]))} of ${number(sum(["success", "failed", "running", "queued", "not_started", "deleted"]))}`),
     tile("Dates failed", number(sum(["failed"])), { "data-tone": states.failed && "red" }),
     states.passed_over && tile("Dates passed over", number(states.passed_over), { "data-tone": "amber" }),
+    states.deleted && tile("Runs deleted", number(states.deleted), { "data-tone": "amber" }),
     totalTiles(totals, isDryRun(backfill)),
   );
 }
 
 function notices(backfill, goTo) {
-  const { columns, failed, superseded, totals, uncounted } = backfill;
+  const { columns, failed, paused, superseded, totals, uncounted } = backfill;
   const reports = columns.filter((column) => column.report);
   const links = failed.slice(0, FAILURES_LISTED).map((date) => [" ", button(date, () => goTo(date), { class: "link" })]);
   // Those behind it wait for much the same. In a backfill that runs backwards, it is not the earliest.
   const waiting = ["running", "queued"].map((state) => reports.find(({ report }) => report.state === state)).find(Boolean);
   return [
+    paused && notice("amber", "This backfill is paused. Its queued runs wait until it is resumed."),
     waiting?.report.waits.map((wait) => waitNotice(wait, `The run of ${waiting.date}`)),
     failed.length && notice("red", "Failed:", links, failed.length > FAILURES_LISTED && ` and ${number(failed.length - FAILURES_LISTED)} more`),
     totalNotices(totals, isDryRun(backfill)),
@@ -91,10 +93,10 @@ const ACTION_COLUMN = {
   ],
 };
 
-function dateColumn({ date, run_id }, openRun) {
+function dateColumn({ date, run_id, state }, openRun) {
   const cell = (action) => {
     const row = action.byDate.get(date);
-    if (!row) return !run_id && badge("grey", "Passed over");
+    if (!row) return !run_id && badge("grey", state === "deleted" ? "Run deleted" : "Passed over");
     const { rows_written, rows_found, failing_rows, bytes_estimated, bytes_saved, reason, restore } = row.report ?? {};
     const open = () => openRun({ run: run_id, action: row.task_id });
     // Other reasons are the same on every date.

@@ -68,8 +68,8 @@ export function lossNotice({ losses, actions, inRun, dates, parameters }) {
     "section",
     { class: "notice", "data-tone": tone, "aria-label": heading },
     html("strong", {}, heading),
-    `: all outside the range, unless the table's query loads them. ${known}`,
+    `: all that this backfill does not run, unless the table's query loads them. ${known}`,
     losses.length && html("ul", {}, losses.map(item)),
-    html("p", {}, "A table may hold more, loaded from elsewhere or by runs that have been deleted."),
+    html("p", {}, "A table may hold more, restored, loaded from elsewhere, or by runs that have been deleted."),
   );
 }
