@@ -63,13 +63,12 @@ export function lossNotice({ losses, actions, inRun, dates, parameters }) {
   };
   const heading = parameters.dry_run ? "Dates that a real backfill would lose" : "Dates that will be lost";
   const tone = parameters.dry_run ? "grey" : losses.length ? "red" : "amber";
-  const known = losses.length ? "Airflow has runs of these:" : "Airflow has no run of one.";
   return html(
     "section",
     { class: "notice", "data-tone": tone, "aria-label": heading },
     html("strong", {}, heading),
-    `: all that this backfill does not run, unless the table's query loads them. ${known}`,
-    losses.length && html("ul", {}, losses.map(item)),
-    html("p", {}, "A table may hold more, restored, loaded from elsewhere, or by runs that have been deleted."),
+    ", unless the table's query loads them:",
+    losses.length ? html("ul", {}, losses.map(item)) : " none that Airflow knows of.",
+    html("p", {}, "Airflow knows only the runs that it still has. Rows that were restored or loaded from elsewhere go too."),
   );
 }
