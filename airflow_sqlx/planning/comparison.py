@@ -63,8 +63,7 @@ def write_missing_rows(
     if load.always_append and not own_build:
         return None
     if load.replace_by and not own_build:
-        by, is_new = _named(fields, load.replace_by), repeat.overlap is Overlap.UNLIKELY
-        return strategies.replace_dates(table, state, fit, by, load.date.period, is_new=is_new)
+        return strategies.replace_dates(table, state, fit, _named(fields, load.replace_by))
     scope = strategies.rows_out_of_reach(incremental, state)
     if scope is None:
         return None

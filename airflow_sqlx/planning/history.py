@@ -57,7 +57,7 @@ def repeat_for(record: TableRecord | None, load: Load) -> Repeat | None:
     in_line = date.moment > record.latest and not (load.backfill or date.set_by_hand)
     if record.covered_until is not None and (date.moment <= record.covered_until or not record.settled):
         return Repeat(overlap=Overlap.POSSIBLE, newest=in_line, after_known_build=record.has_known_build)
-    if date.moment > record.latest and 0 < date.earliest < record.furthest:
+    if date.moment > record.latest and record.has_passed(date):
         # A var has been given a longer lag, or was set ahead by hand.
         return Repeat(overlap=Overlap.POSSIBLE)
     return None if in_line else Repeat(overlap=Overlap.UNLIKELY)
@@ -71,7 +71,8 @@ def _was_written(record: TableRecord, date: RunDate) -> bool:
     next_day = moment // DAY > record.latest // DAY and date.period <= DAY
     if moment > record.latest and (date.on_schedule or next_day) and not date.set_by_hand:
         return False
-    return bool(common(record.dates, ((moment - date.period + 1, moment + date.period - 1),)))
+    back = date.gap or date.period
+    return bool(common(record.dates, ((moment - back + 1, moment + date.period - 1),)))
 
 
 def refresh_is_due(

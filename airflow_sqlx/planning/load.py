@@ -18,11 +18,15 @@ class RunDate(Struct, frozen=True, kw_only=True, omit_defaults=True):
     period: int = DAY
     # How far the earliest date among the vars lies from `moment`, as with `ds_add(ds, -1)`.
     offset: int = 0
-    # The earliest date among the vars, however far back it lies, or 0. Unlike `loaded`, it never falls as runs go on.
-    earliest: int = 0
+    # For one table: the latest date among the vars that its SQL holds, or 0.
+    reach: int = 0
+    # The time since the schedule's date before, where that is shorter than `period`, as on a Friday. Else 0.
+    gap: int = 0
     on_schedule: bool = False
     # Whether the run replaced a date var's template with a value of its own.
     set_by_hand: bool = False
+    # If so, its logical date. That is the date of the tables that go by a var which it has left alone.
+    logical: int = 0
 
     @property
     def loaded(self) -> int:

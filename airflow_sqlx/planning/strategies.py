@@ -5,7 +5,6 @@ from msgspec.structs import replace
 from airflow_sqlx.graph.model import Incremental, Table, Target
 from airflow_sqlx.planning import table_layout
 from airflow_sqlx.planning.columns import Fields, Fitting
-from airflow_sqlx.planning.dates import DAY
 from airflow_sqlx.planning.plan import Phase, PlanError, stop_message
 from airflow_sqlx.planning.rendering import render
 from airflow_sqlx.planning.script import Write
@@ -37,47 +36,31 @@ def write_incrementally(table: Table, incremental: Incremental, state: TableStat
     return _with_dropped_columns(write, table.target, fit)
 
 
-def replace_dates(table: Table, state: TableState, fit: Fitting, by: Fields, period: int, *, is_new: bool) -> Write:
-    """Return a write that replaces the rows whose values in the columns `by` are among the new rows'.
-
-    `period` is that of the schedule, and `is_new` says that the run's date is not known to have been written.
-    """
+def replace_dates(table: Table, state: TableState, fit: Fitting, by: Fields) -> Write:
+    """Return a write that replaces the rows whose values in the columns `by` are among the new rows'."""
+    staging = [(Phase.PREPARE, _stage_new_rows(fit.query))]
+    staging += [(Phase.CHECK, _stop_if_exact_times(each)) for each in by if each.type in ("DATETIME", "TIMESTAMP")]
     prepare, conditions = _among_new_rows([quote_name(field.name) for field in by])
-    conditions += table_layout.every_partition(state)
-    steps = [(Phase.PREPARE, text) for text in (_stage_new_rows(fit.query), *prepare)]
-    if len(times := [field for field in by if field.type in ("DATETIME", "TIMESTAMP")]) == 1:
-        steps += _stop_if_times_moved(table.target, times[0], conditions, by.index(times[0]), period, is_new=is_new)
     if len(by) > 1:
         # The lists of each column prune partitions, but allow combinations that no new row has.
         texts = ", ".join(f"CAST({quote_name(field.name)} AS {field.type}) AS c{n}" for n, field in enumerate(by))
         combination = f"TO_JSON_STRING(STRUCT({texts}))"
-        listing = f"DECLARE sqlx_combinations DEFAULT (ARRAY(SELECT DISTINCT {combination} FROM {_NEW_ROWS}))"
-        steps.append((Phase.PREPARE, listing))
+        prepare.append(f"DECLARE sqlx_combinations DEFAULT (ARRAY(SELECT DISTINCT {combination} FROM {_NEW_ROWS}))")
         conditions.append(f"{combination} IN UNNEST(sqlx_combinations)")
-    statement = overwrite(table.target, _NEW_ROWS, fit.columns, conditions)
-    write = Write(statement, leading=tuple(steps), tidy=(f"DROP TABLE {_NEW_ROWS}",))
+    statement = overwrite(table.target, _NEW_ROWS, fit.columns, conditions + table_layout.every_partition(state))
+    write = Write(statement, leading=tuple(staging), prepare=tuple(prepare), tidy=(f"DROP TABLE {_NEW_ROWS}",))
     return _with_dropped_columns(write, table.target, fit)
 
 
-def _stop_if_times_moved(
-    target: Target, time: Field, conditions: list[str], position: int, period: int, *, is_new: bool
-) -> list[tuple[Phase, str]]:
-    """Return steps that fail if rows of the same date would stay, because no new row has their very time."""
-    column, micros = quote_name(time.name), 1_000_000
-    values = {"column": column, "type": time.type, "source": _NEW_ROWS, "widen": not is_new}
-    values |= {"period": period * micros, "grain": min(period, DAY) * micros}
-    ends = [render("times_of_new_rows", **values, variable=f"sqlx_{end}_time", end=end) for end in ("from", "to")]
-    staying = [f"NOT {each}" if index == position else each for index, each in enumerate(conditions)]
+def _stop_if_exact_times(field: Field) -> str:
+    """Return a statement that fails if a column holds each row's own time, and not that of its day or its load."""
+    column = quote_name(field.name)
     message = (
-        f"nothing was written. `reloads` replaces it by the time {time.name!r}, and it holds rows of the same date at "
-        "times that no new row has. They would stay beside their new versions. Name a column that holds only the day "
-        "or the hour, or delete them."
+        f"nothing was written. `reloads` replaces it by {field.name!r}, which holds times to the second. A row whose "
+        "time has changed would stay beside its new version. Name a column that holds only the day, or the hour."
     )
-    check = (
-        f"SELECT IF(COUNT(*) > 0, ERROR({quote_string(stop_message(message))}), NULL) AS sqlx_checked\n"
-        f"FROM {quote_name(target)}\nWHERE {column} BETWEEN sqlx_from_time AND sqlx_to_time AND {' AND '.join(staying)}"
-    )
-    return [*((Phase.PREPARE, each) for each in ends), (Phase.CHECK, check)]
+    exact = f"COUNT(DISTINCT {column}) > 1 AND LOGICAL_OR(MOD(UNIX_MICROS(CAST({column} AS TIMESTAMP)), 60000000) != 0)"
+    return f"SELECT IF({exact}, ERROR({quote_string(stop_message(message))}), NULL) AS sqlx_checked FROM {_NEW_ROWS}"
 
 
 def rows_out_of_reach(incremental: Incremental, state: TableState) -> list[str] | None:

@@ -65,19 +65,24 @@ class TableRecord(Struct, frozen=True, kw_only=True):
         """Whether its rows go back to a build of ours."""
         return self.built_at > 0 and not self.build_key.startswith(NO_BUILD)
 
+    def has_passed(self, date: RunDate) -> bool:
+        """Return whether an earlier write's vars have reached further than these, or as far and then been left."""
+        reach = whole_minute(date.reach)
+        return 0 < reach < self.furthest or (0 < reach == self.furthest and self.latest_key != self.furthest_key)
+
     def with_date(self, date: RunDate) -> "TableRecord":
         """Return the record once a write for this date has committed."""
-        moment, earliest = whole_minute(date.moment), whole_minute(date.earliest)
+        moment, reach = whole_minute(date.moment), whole_minute(date.reach)
         dates = joined([*self.dates, (moment, moment)], _MOST_RANGES)
         record = replace(self, dates=dates, latest_key=date.key if moment >= self.latest else self.latest_key)
-        return replace(record, furthest=earliest, furthest_key=date.key) if earliest > self.furthest else record
+        return replace(record, furthest=reach, furthest_key=date.key) if reach >= max(self.furthest, 1) else record
 
     def labels(self) -> dict[str, str]:
         """Return the record as labels."""
         until, pending = self.covered_until, self.pending
         write = pending and f"{pending.task}_{pending.number}_{_minutes(pending.date.moment)}_{pending.date.key}"
         # The pending write's own label has no room for the date in its vars.
-        reach = f"{_minutes(self.furthest)}_{self.furthest_key}_{_minutes(pending.date.earliest) if pending else ''}"
+        reach = f"{_minutes(self.furthest)}_{self.furthest_key}_{_minutes(pending.date.reach) if pending else ''}"
         return {
             "sqlx_format": str(FORMAT),
             "sqlx_built": f"{self.built_at}_{self.build_key}_{self.builder}",
@@ -124,13 +129,13 @@ def whole_minute(moment: int) -> int:
 
 def _decoded(labels: Mapping[str, str]) -> TableRecord:
     built_at, build_key, builder = labels["sqlx_built"].split("_")
-    written_at, latest_key, furthest, furthest_key, earliest = labels["sqlx_latest"].split("_")
+    written_at, latest_key, furthest, furthest_key, reach = labels["sqlx_latest"].split("_")
     ranges = (each.split("-") for each in labels["sqlx_dates"].split("_") if each)
     until, _, state = labels["sqlx_covers"].partition("_")
     pending = None
     if labels["sqlx_write"]:
         task, number, minutes, key = labels["sqlx_write"].split("_")
-        date = RunDate(moment=_seconds(minutes), key=key, earliest=_seconds(earliest))
+        date = RunDate(moment=_seconds(minutes), key=key, reach=_seconds(reach))
         pending = PendingWrite(task, int(number), date)
     return TableRecord(
         built_at=int(built_at),

@@ -1,7 +1,7 @@
 """Finds the actions whose rows depend on the run's date, and the tables that each run replaces for its own."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 
 from airflow_sqlx.graph.model import Action, Operation, Script, Table, Target
@@ -72,6 +72,18 @@ class DatedActions:
                 elif target in assets:
                     inputs[target] = ""
         return inputs
+
+    def held_vars(self, table: Action, values: Mapping[str, str]) -> Mapping[str, str]:
+        """Return those of the date vars that stand in a table's SQL, or in that of its dated inputs."""
+        if len(values) < 2:
+            return values
+
+        def dated_inputs(target: Target) -> list[Target]:
+            return [other for other in self._replaced_inputs(target) if self.is_dated(self._builder(other))]
+
+        targets = {table.target, *reachable([table.target], dated_inputs)}
+        sql = " ".join(text for each in targets for text in _texts(self._builder(each)))
+        return {name: value for name, value in values.items() if value in sql}
 
     def upstream(self, action: Action, most: int = 200) -> tuple[Table, ...]:
         """Return the nearest tables and views upstream of the action, the farthest first."""

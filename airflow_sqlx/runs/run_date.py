@@ -1,10 +1,12 @@
 """Works out which date a run loads, from its logical date and its vars."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import islice
+
+from msgspec.structs import replace
 
 from airflow_sqlx.config.dag_options import ProjectOptions
 from airflow_sqlx.config.variables import VariableError, is_template, render_outside_airflow
@@ -41,37 +43,54 @@ def run_date(
     """Return the date of a run with these rendered vars, of which it set `given` itself."""
     values = {name: variables[name] for name in date_vars(options, given)}
     by_hand = {name: value for name, value in values.items() if name in given}
-    moment = min(_moments(by_hand.values()), default=int(logical_date.timestamp()))
-    moment = _run_that_gives(by_hand, options.vars, schedule, moment)
+    logical = int(logical_date.timestamp())
+    moment = _run_that_gives(by_hand, options.vars, schedule, min(_moments(by_hand.values()), default=logical))
     if not values:
         return RunDate(moment=moment, on_schedule=on_schedule)
     times = [value for value in values.values() if not _ONLY_A_DATE.fullmatch(value)]
     period = schedule.period_at(moment) if schedule.is_known else _HOUR if any(map(_has_digits, times)) else DAY
+    gap = moment - schedule.before(moment) if schedule.cron and schedule.may_run_at(moment) else period
     if not times:
-        period = max(period, DAY)
-    # Of a window's two ends, the run is known by the earlier, unless that is a long way back.
-    near = [
-        each for each in _moments(times if period < DAY else values.values()) if moment - each <= 32 * max(period, DAY)
-    ]
+        period, gap = max(period, DAY), max(gap, DAY)
     return RunDate(
         moment=moment,
         key=digest(values),
         period=period,
-        offset=min(near, default=moment) - moment,
-        earliest=min(_moments(values.values()), default=0),
+        offset=_loaded(values.values(), moment, period, default=moment) - moment,
+        gap=gap if gap < period else 0,
         on_schedule=on_schedule,
         set_by_hand=bool(by_hand),
+        logical=logical if by_hand else 0,
     )
+
+
+def date_of_table(date: RunDate, values: Mapping[str, str], given: Collection[str]) -> RunDate:
+    """Return a run's date for a table whose SQL holds only these of its date vars. The run has set `given` itself."""
+    moments = [(moment, name in given) for name, value in values.items() for moment in _moments([value])]
+    if not moments:
+        return date
+    reach, is_given = max(moments)
+    moment = date.logical if date.logical and not is_given else date.moment
+    loaded = _loaded(values.values(), moment, date.period, default=date.loaded)
+    return replace(date, moment=moment, offset=loaded - moment, reach=reach)
+
+
+def _loaded(values: Iterable[str], moment: int, period: int, *, default: int) -> int:
+    """Return the date that vars stand for. Of a window's two ends that is the earlier, unless it is a long way back."""
+    moments = _moments(value for value in values if period >= DAY or not _ONLY_A_DATE.fullmatch(value))
+    return min((each for each in moments if moment - each <= 32 * max(period, DAY)), default=default)
 
 
 def _run_that_gives(values: Mapping[str, str], variables: Mapping[str, str], schedule: Schedule, near: int) -> int:
     """Return the nearest date of the schedule whose templates give these values, or `near` if none is found."""
     templates = {name: variables[name] for name in values if is_template(variables.get(name, ""))}
+    wanted = [_moments([values[name]]) or values[name] for name in templates]
     # A template that needs Airflow cannot be tried on other dates.
     with suppress(VariableError):
         for moment in islice(schedule.around(near), _DATES_TRIED) if templates else ():
-            rendered = render_outside_airflow(templates, datetime.fromtimestamp(moment, UTC), schedule.zone)
-            if rendered.items() <= values.items():
+            start, end = (datetime.fromtimestamp(each, UTC) for each in (moment, schedule.interval_end(moment)))
+            rendered = render_outside_airflow(templates, start, schedule.zone, end)
+            if [_moments([rendered[name]]) or rendered[name] for name in templates] == wanted:
                 return moment
     return near
 

@@ -21,7 +21,7 @@ from airflow_sqlx.planning.repeats import reads_itself
 from airflow_sqlx.planning.script import parts_of
 from airflow_sqlx.runs.dated_actions import DatedActions, written_by
 from airflow_sqlx.runs.project import CompiledProject, Project
-from airflow_sqlx.runs.run_date import date_vars
+from airflow_sqlx.runs.run_date import date_of_table, date_vars
 from airflow_sqlx.runs.sharded_names import is_other_shard
 
 # Format 1 is the bare steps.
@@ -141,7 +141,7 @@ class PlannedRun:
         checks = (self.compiled.actions[key] for key in self.compiled.gate(action_id) if key not in step.waived)
         restore = ("airflow-sqlx", "restore", str(self.project.directory), *self._flags, "--actions", action_id)
         return Load(
-            date=facts.date,
+            date=self._date_of(action) if incremental and has_date else facts.date,
             refresh=step.refresh,
             backfill=facts.backfill,
             request=facts.request,
@@ -162,6 +162,11 @@ class PlannedRun:
             run_marks=(self._run_id, f"{facts.clock.astimezone(UTC).isoformat(timespec='milliseconds')[:23]}Z"),
             varying_vars=tuple(name.lower() for name in {*facts.given, *self.project.varying_vars}),
         )
+
+    def _date_of(self, table: Action) -> RunDate:
+        variables, given = self.compiled.graph.settings.vars, self.facts.given
+        values = {name: variables[name] for name in date_vars(self.project.options, given) if name in variables}
+        return date_of_table(self.facts.date, self._dated.held_vars(table, values), given)
 
     def keeps_dates(self, action_ids: Iterable[str]) -> bool:
         """Return whether any of these actions adds the run's date to those of other runs, so that each date counts."""

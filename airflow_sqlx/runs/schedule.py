@@ -17,6 +17,8 @@ class Schedule(NamedTuple):
     cron: str = ""
     zone: tzinfo = UTC
     interval: int = 0
+    # Whether a run is due at the end of its period, which is then its data interval.
+    has_intervals: bool = False
 
     @classmethod
     def of(cls, schedule: object, zone: tzinfo) -> "Schedule":
@@ -36,6 +38,14 @@ class Schedule(NamedTuple):
     def before(self, moment: int) -> int:
         """Return the schedule's last date before a moment."""
         return self._step(moment, forwards=False)
+
+    def may_run_at(self, moment: int) -> bool:
+        """Return whether a moment is one of the cron expression's dates, or there is no such expression."""
+        return not self.cron or self.after(self.before(moment)) == moment
+
+    def interval_end(self, moment: int) -> int:
+        """Return the end of the data interval of the schedule's run for a date."""
+        return self.after(moment) if self.has_intervals else moment
 
     def period_at(self, moment: int) -> int:
         """Return the length of the period that holds a moment. A change of the clocks does not shorten a day."""

@@ -298,19 +298,79 @@ def test_a_var_for_last_month_does_not_make_a_new_day_s_equal_rows_look_loaded(s
     assert shop.column() == [7, 7, 7]
 
 
-@pytest.mark.parametrize("by", ["moment", "[moment, shop]"])
-@pytest.mark.parametrize("kind", ["timestamp", "datetime"])
-def test_replacing_by_a_time_stops_where_a_row_s_time_has_changed(shop, kind, by):
-    moment = f"{kind}_add(cast(day as {kind}), interval cast(amount * 10 as int64) * id minute)"
-    table = f"{INCREMENTAL} select id, 'a' as shop, {moment} as moment from ${{ref('src')}} where day = {DAY}"
-    shop.define(table, f"reloads: {{t: {{replace_by: {by}}}}}")
-    shop.backfill(1, 2)
-    shop.arrives(5, 1)
+SAME_ROW = f"{INCREMENTAL} select 7 as id from unnest([1]) where {DAY} is not null"
+WITH_SINCE = 'vars: {day: "{{ ds }}", since: "{{ macros.ds_add(ds, %s) }}"}\n'
+
+
+@pytest.mark.parametrize("since", ["-30", "-4 if logical_date.day == 3 else -1"], ids=["is added", "steps back"])
+def test_a_var_that_a_table_does_not_read_never_makes_its_new_rows_look_loaded(shop, since):
+    shop.define(SAME_ROW)
     shop.run(1)
-    shop.sql("update {ds}.src set amount = 5 where id = 1")
-    [report] = shop.run(1, code=1)
-    assert "holds only the day" in report["message"]
-    assert shop.column() == [1, 2, 5, 11]
+    shop.write(airflow_yaml=WITH_SINCE % since)
+    for day in (2, 3, 4):
+        shop.run(day)
+    assert shop.column() == [7] * 4
+
+
+@pytest.mark.parametrize("since", ["2025-12-20", "2025-12-27"], ids=["an old run's", "the next run's"])
+def test_setting_a_var_that_a_table_does_not_read_leaves_it_the_run_s_date(shop, since):
+    shop.folder = shop.write(src=SOURCE, t=ONE_DAY, same=SAME_ROW, airflow_yaml=WITH_SINCE % -7)
+    shop.run(1)
+    shop.run(2, "--vars", f"since={since}")
+    shop.run(3)
+    shop.backfill(1, 3)
+    assert (shop.column(), shop.sql("select count(*) from {ds}.same")) == ([1, 2, 3, 11], [(3,)])
+
+
+def test_a_longer_lag_is_seen_beside_an_earlier_var_and_through_staging(shop):
+    staging = f"config {{ type: 'table' }} select id, day from ${{ref('src')}} where day = {DAY}"
+    settings = 'vars: {day: "{{ macros.ds_add(ds, %s) }}", since: "{{ macros.ds_add(ds, -9) }}"}'
+    shop.define(f"{INCREMENTAL} select * from ${{ref('staging')}}", staging=staging)
+    for lag, days in ((0, (1, 2)), (-2, (3, 4, 5))):
+        shop.write(airflow_yaml=settings % lag)
+        for day in days:
+            shop.run(day)
+    assert shop.column() == [1, 2, 3, 11]
+
+
+def test_days_that_a_wider_window_has_caught_up_on_are_not_loaded_again(shop):
+    until = DAY.replace("vars.day", "vars.until")
+    table = f"{INCREMENTAL} select id, day from ${{ref('src')}} where day >= {DAY} and day < {until}"
+    settings = 'vars: {day: "{{ ds }}", until: "{{ macros.ds_add(ds, 1) }}"}'
+    shop.folder = shop.write(src=SOURCE, t=table, airflow_yaml=settings)
+    shop.run(1, "--vars", "day=2026-01-01,until=2026-01-04")
+    shop.run(2)
+    shop.run(3)
+    assert shop.column() == [1, 2, 3, 11]
+
+
+def test_an_hour_set_by_hand_may_be_spelt_without_its_zone(shop):
+    settings = 'schedule: "@hourly"\nvars: {day: "{{ (logical_date - macros.timedelta(hours=2)) | ts }}"}'
+    table = f"{INCREMENTAL} select extract(hour from {DAY.replace('date', 'timestamp', 1)}) as id"
+    folder = shop.write(t=table, airflow_yaml=settings)
+    for hour, flags in [(5, ()), (5, ("--vars", "day=2026-01-01T05:00:00")), (6, ()), (7, ()), (8, ())]:
+        assert shop.cli("run", folder, "--date", f"2026-01-01T0{hour}:00", *flags).code == 0
+    assert shop.column() == [3, 4, 5, 6]
+
+
+def test_a_friday_is_not_taken_for_the_thursday_before_it(shop):
+    shop.define(SAME_ROW, 'schedule: "0 0 * * 1-5"')
+    shop.backfill(1, 5)
+    assert shop.column() == [7] * 3
+
+
+@pytest.mark.parametrize("kind", ["timestamp", "datetime"])
+@pytest.mark.parametrize(("unit", "code"), [("second", 1), ("hour", 0)])
+def test_replacing_by_a_time_stops_if_it_is_each_row_s_own(shop, kind, unit, code):
+    moment = f"{kind}_add(cast(day as {kind}), interval id {unit})"
+    table = f"{INCREMENTAL} select id, {moment} as moment from ${{ref('src')}} where day = {DAY}"
+    shop.define(table, "reloads: {t: {replace_by: moment}}")
+    shop.run(1)
+    shop.arrives(5, 1)
+    [report] = shop.run(1, code=code)
+    assert ("holds only the day" in report["message"], shop.column()) == (
+        (True, [1, 11]) if code else (False, [1, 5, 11])
+    )
 
 
 def test_a_table_that_has_lost_its_labels_is_compared(shop):

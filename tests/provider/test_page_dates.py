@@ -152,6 +152,21 @@ def test_a_dag_runs_on_a_timetable_from_airflow_s_core(airflow, column, timetabl
     assert column("a") == ["2026-01-02"]
 
 
+@pytest.mark.parametrize(
+    ("var", "given", "lost"), [("start", {}, "2026-01-09"), ("end", {"day": "2026-01-21"}, "2026-01-20")]
+)
+def test_under_data_intervals_a_manual_run_counts_as_the_run_that_has_its_vars(page, var, given, lost):  # noqa: F811
+    source = f"""
+        from airflow.timetables.interval import CronDataIntervalTimetable
+        schedule, day = CronDataIntervalTimetable("0 0 * * *", "UTC"), "{{{{ data_interval_{var} | ds }}}}"
+        dag = SqlxDag(NAME, project_dir=PROJECT, schedule=schedule, vars={{"day": day}}, run_vars={{"day": "date"}})
+    """
+    page.store({"a.sqlx": TABLE}, source)
+    assert page.folder.run({"vars": given}, logical_date=datetime(2026, 1, 10, tzinfo=UTC)).state == "success"
+    [loss] = page.read("POST backfill_preview", REFRESH, first="2026-01-10", last="2026-01-11")["losses"]
+    assert loss["before"] + loss["after"] == [lost]
+
+
 def test_a_day_loaded_by_hand_is_lost_as_the_date_whose_run_loads_it(daily):
     settings = 'schedule: "@daily"\nvars: {day: "{{ macros.ds_add(ds, -1) }}"}\nrun_vars: {day: date}'
     daily.store({"airflow.yaml": settings})

@@ -35,6 +35,7 @@ class RunRow(NamedTuple):
     date: datetime
     state: str
     conf: dict[str, Any]
+    interval_start: datetime | None
     ended: datetime | None
     # Whether it has been cleared or reprocessed, so that its tasks no longer show all that they did.
     cleared: bool
@@ -93,10 +94,11 @@ def read_all_runs(dag_id: str) -> list[RunRow]:
 
 
 def _read_runs(dag_id: str, *conditions: Any) -> list[RunRow]:
-    query = select(DagRun.run_id, RUN_DATE, DagRun.state, DagRun.conf, DagRun.end_date, DagRun.clear_number)
+    columns = (DagRun.conf, DagRun.data_interval_start, DagRun.end_date, DagRun.clear_number > 0)
+    query = select(DagRun.run_id, RUN_DATE, DagRun.state, *columns).where(DagRun.dag_id == dag_id, *conditions)
     with create_session() as session:
-        runs = session.execute(query.where(DagRun.dag_id == dag_id, *conditions).order_by(RUN_DATE))
-        return [RunRow(key, date, state, conf or {}, end, bool(clears)) for key, date, state, conf, end, clears in runs]
+        runs = map(RunRow._make, session.execute(query.order_by(RUN_DATE)))
+        return [run._replace(conf=run.conf or {}) for run in runs]
 
 
 def read_ended_tasks(dag_id: str, task_ids: Collection[str]) -> list[EndedTask]:

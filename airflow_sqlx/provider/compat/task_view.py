@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
 
 from airflow_sqlx.provider.compat.sdk import Context
 from airflow_sqlx.provider.compat.version import IS_AIRFLOW_2, private_names
@@ -11,8 +12,11 @@ from airflow_sqlx.runs.schedule import Schedule
 
 TaskStates = dict[str, str | None]
 
+# How the ids start that Airflow gives the runs for a schedule's dates.
+SCHEDULED_RUN_IDS = ("scheduled__", "backfill__")
 CRON_TIMETABLES = {"CronTriggerTimetable", "CronDataIntervalTimetable"}
 DELTA_TIMETABLES = {"DeltaTriggerTimetable", "DeltaDataIntervalTimetable"}
+INTERVAL_TIMETABLES = {"CronDataIntervalTimetable", "DeltaDataIntervalTimetable"}
 
 
 class OtherRun(NamedTuple):
@@ -103,10 +107,6 @@ class TaskView(ABC):
         """Return values that a retry keeps and a clear changes."""
 
     @abstractmethod
-    def schedule(self) -> Schedule:
-        """Return the DAG's dates, as far as its timetable is a cron expression or a fixed interval."""
-
-    @abstractmethod
     def triggering_events(self) -> list[AssetWrite]:
         """Return the asset events that started the run."""
 
@@ -160,6 +160,23 @@ class TaskView(ABC):
     def backfill_command(self) -> BackfillCommand | None:
         """Return the command that the run belongs to, where Airflow says."""
         return None
+
+    @private_names()
+    def timetable_part(self, name: str) -> Any:
+        """Return an argument of the DAG's timetable. The classes in `airflow.timetables` keep theirs privately."""
+        return getattr(self.dag.timetable, name if hasattr(self.dag.timetable, name) else f"_{name}")
+
+    def schedule(self) -> Schedule:
+        """Return the DAG's dates, as far as its timetable is a cron expression or a fixed interval."""
+        has_intervals = self.timetable_is(INTERVAL_TIMETABLES)
+        if self.timetable_is(CRON_TIMETABLES):
+            zone = self.timetable_part("timezone")
+            cron = Schedule.of(self.timetable_part("expression"), ZoneInfo(zone) if isinstance(zone, str) else zone)
+            return cron._replace(has_intervals=has_intervals)
+        delta = self.timetable_part("delta") if self.timetable_is(DELTA_TIMETABLES) else None
+        if not isinstance(delta, timedelta):
+            return Schedule()
+        return Schedule(interval=int(delta.total_seconds()), has_intervals=has_intervals)
 
     def timetable_is(self, class_names: set[str]) -> bool:
         """Return whether the DAG's timetable is of one of these classes, which each version keeps elsewhere."""

@@ -14,7 +14,7 @@ from airflow_sqlx.config.variables import check_run_vars, date_context, is_templ
 from airflow_sqlx.planning.load import Backfill
 from airflow_sqlx.planning.table_record import digest
 from airflow_sqlx.provider.compat.sdk import Context, redact
-from airflow_sqlx.provider.compat.task_view import TaskStates, TaskView
+from airflow_sqlx.provider.compat.task_view import SCHEDULED_RUN_IDS, TaskStates, TaskView
 from airflow_sqlx.provider.dags.assets import target_of
 from airflow_sqlx.runs.parameters import RunParameters, read_parameters
 from airflow_sqlx.runs.project import Project
@@ -147,10 +147,10 @@ class TaskRun:
             if name not in given and is_template(templates[name]) and _may_be_secret(templates[name], value)
         }
         on_schedule = self.run_type == "scheduled"
+        own = {name: variables[name] for name in names if name not in given}
+        date = self._date_loaded(project, dates, given, own)
         facts = RunFacts(
-            date=run_date(
-                project.options, variables, given, dates.logical_date, self.schedule, on_schedule=on_schedule
-            ),
+            date=run_date(project.options, variables, given, date, self.schedule, on_schedule=on_schedule),
             clock=self._due,
             variables={name: value for name, value in variables.items() if name not in secret},
             secret_templates=secret,
@@ -184,18 +184,38 @@ class TaskRun:
         run = self.dag_run
         start, end = (moment and _plain(moment) for moment in (run.data_interval_start, run.data_interval_end))
         date = _plain(run.logical_date or self.airflow.run_after())
-        if self.run_type == "backfill" and start and end and start != date:
-            # Airflow leaves a manual run that it reprocesses with the interval before its date.
-            is_period = self.schedule.is_known and self.schedule.after(int(start.timestamp())) == end.timestamp()
-            following = datetime.fromtimestamp(self.schedule.after(int(date.timestamp())), UTC)
-            start, end = date, following if is_period else date + (end - start)
-        return RunDates(date, start, end)
+        if not (self._reprocesses_manual_run and start and end):
+            return RunDates(date, start, end)
+        if self.schedule.has_intervals:
+            return RunDates(date, date, datetime.fromtimestamp(self.schedule.after(int(date.timestamp())), UTC))
+        length = self.airflow.timetable_part("interval") if self.schedule.is_known else end - start
+        return RunDates(date, date, date + length)
+
+    @cached_property
+    def _reprocesses_manual_run(self) -> bool:
+        """Whether a backfill has taken over a run that Airflow leaves with the interval and the time of its trigger."""
+        if self.run_type != "backfill" or self.dag_run.run_id.startswith(SCHEDULED_RUN_IDS):
+            return False
+        # Airflow 2 also resets the runs between the schedule's dates. Those stay what they were.
+        return self.schedule.may_run_at(int((self.dag_run.logical_date or self.airflow.run_after()).timestamp()))
 
     @cached_property
     def _due(self) -> datetime:
-        """When the run was due. In a backfill that is the schedule's time, also for a run once triggered by hand."""
-        end = self._own_dates().data_interval_end if self.run_type == "backfill" and self.schedule.is_known else None
+        """When the run was due."""
+        end = self._own_dates().data_interval_end if self._reprocesses_manual_run else None
         return end or _plain(self.airflow.run_after())
+
+    def _date_loaded(
+        self, project: Project, dates: RunDates, given: Mapping[str, str], own: Mapping[str, str]
+    ) -> datetime:
+        """Return a run's logical date, or the start of its data interval if the run for that has its date vars."""
+        start = dates.data_interval_start
+        by_interval = own and all("data_interval_" in project.options.vars[name] for name in own)
+        if start and start != dates.logical_date and by_interval:
+            variables = project.variables(given, partial(self._render, dates=replace(dates, logical_date=start)))
+            if own.items() <= variables.items():
+                return start
+        return dates.logical_date
 
     def _dates(self) -> list[RunDates]:
         """Return the dates of the writes that started the run, the latest last, or else the run's own."""
@@ -218,7 +238,7 @@ class TaskRun:
         for key in ("data_interval_start", "data_interval_end"):
             if moment := getattr(dates, key):
                 context[key] = date_context(moment)["logical_date"]
-        if self.run_type == "backfill":
+        if self._reprocesses_manual_run:
             own = {key: context.get(key) for key in ("data_interval_start", "data_interval_end")}
             context["dag_run"] = _RunWithDates(self.dag_run, run_after=self._due, **own)
         return render_vars(templates, context, self.dag.get_template_env(force_sandboxed=True))

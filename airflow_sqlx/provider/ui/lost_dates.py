@@ -36,21 +36,24 @@ def dates_written(dag: StoredDag, task_ids: Collection[str]) -> dict[str, set[da
     dates = {}
     for key, own in writes.items():
         since = _last_rebuild(key, own, reports)
-        dates[key] = {run.date for run, ended in (cleared | own).items() if since is None or ended >= since}
+        later = (run for run, ended in (cleared | own).items() if since is None or ended >= since)
+        dates[key] = {date for run in later for date in run.dates}
     return dates
 
 
 class _PastRun:
     def __init__(self, dag: StoredDag, run: RunRow) -> None:
-        self.run_id, self.date, self.request = run.run_id, run.date, repr(run.conf)
+        self.run_id, self.dates, self.request = run.run_id, {run.date}, repr(run.conf)
         self.ended, self.cleared = run.ended or _NOT_ENDED, run.cleared
         self.parameters = RunParameters()
         with suppress(SqlxError):
             self.parameters = dag.parameters(dag.by_name(run.conf))
-        if dag.date_vars.intersection(self.parameters.vars):
-            # Its plan knows which date of the schedule those values stand for.
-            moments = [plan.facts.date.moment for plan in read_plans(dag.dag_id, run.run_id).values() if plan.facts]
-            self.date = datetime.fromtimestamp(min(moments), UTC) if moments else run.date
+        by_hand = dag.date_vars.intersection(self.parameters.vars)
+        if by_hand or run.interval_start not in (None, run.date):
+            # Its plan knows which date of the schedule its vars stand for.
+            plans = read_plans(dag.dag_id, run.run_id).values()
+            planned = {datetime.fromtimestamp(plan.facts.date.moment, UTC) for plan in plans if plan.facts}
+            self.dates = (planned | self.dates if by_hand and by_hand != dag.date_vars else planned) or self.dates
         self._dag, self._conf = dag, run.conf
 
     def includes(self, task_id: str) -> bool:

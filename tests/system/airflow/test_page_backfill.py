@@ -151,7 +151,9 @@ def test_a_run_that_was_triggered_by_hand_is_reprocessed_as_the_schedule_s(airfl
     expect(tab.tile("Run")).to_contain_text("Success", timeout=300_000)
     assert [column(table) for table in tables] == [days(10)] * 3
 
+    week = {"data_interval_start": midnight(4), "data_interval_end": midnight(11)}
     assert airflow.run(dataset, logical_date=midnight(3)).state == "success"
+    assert airflow.run(dataset, logical_date=midnight(4), **week).state == "success"
     choose_range(tab, 2, 4)
     tab.frame.get_by_label("Full refresh").check()
     tab.backfill.click()

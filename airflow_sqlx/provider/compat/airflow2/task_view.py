@@ -1,7 +1,7 @@
 """Answers a running task's questions from Airflow 2's database."""
 
 from collections import defaultdict
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -14,8 +14,6 @@ from sqlalchemy import func, select
 from airflow_sqlx.provider.compat.airflow2.backfill_command import find_command
 from airflow_sqlx.provider.compat.airflow2.queries import rows
 from airflow_sqlx.provider.compat.task_view import (
-    CRON_TIMETABLES,
-    DELTA_TIMETABLES,
     AssetWrite,
     BackfillCommand,
     OtherRun,
@@ -23,7 +21,6 @@ from airflow_sqlx.provider.compat.task_view import (
     TaskView,
 )
 from airflow_sqlx.provider.compat.version import private_names
-from airflow_sqlx.runs.schedule import Schedule
 
 _NOT_STARTED = (None, "scheduled", "queued")
 
@@ -56,14 +53,6 @@ class DatabaseView(TaskView):
     def clearing(self) -> tuple[object, ...]:
         # A clear raises `max_tries`. A backfill moves the start date of a run that is under way.
         return self.dag_run.id, self.ti.max_tries
-
-    @private_names()
-    def schedule(self) -> Schedule:
-        timetable = self.dag.timetable
-        if self.timetable_is(CRON_TIMETABLES):
-            return Schedule.of(timetable._expression, timetable._timezone)
-        delta = timetable._delta if self.timetable_is(DELTA_TIMETABLES) else None
-        return Schedule(interval=int(delta.total_seconds()) if isinstance(delta, timedelta) else 0)
 
     def triggering_events(self) -> list[AssetWrite]:
         return [

@@ -2,22 +2,18 @@
 
 from datetime import UTC, datetime, timedelta
 from typing import Any
-from zoneinfo import ZoneInfo
 
 from airflow.sdk.exceptions import AirflowRuntimeError
 from airflow.sdk.execution_time import comms, task_runner
 
 from airflow_sqlx.provider.compat.sdk import conf
 from airflow_sqlx.provider.compat.task_view import (
-    CRON_TIMETABLES,
-    DELTA_TIMETABLES,
     AssetWrite,
     OtherRun,
     TaskStates,
     TaskView,
 )
 from airflow_sqlx.provider.compat.version import private_names
-from airflow_sqlx.runs.schedule import Schedule
 
 
 class SupervisorView(TaskView):
@@ -39,18 +35,6 @@ class SupervisorView(TaskView):
     def clearing(self) -> tuple[object, ...]:
         # A clear raises `max_tries`, and restarts a finished run.
         return self.dag_run.start_date, self.ti.max_tries
-
-    @private_names()
-    def schedule(self) -> Schedule:
-        def part(name: str) -> Any:
-            # The classes in `airflow.timetables` keep privately what the SDK's show.
-            return getattr(self.dag.timetable, name, None) or getattr(self.dag.timetable, f"_{name}")
-
-        if self.timetable_is(CRON_TIMETABLES):
-            zone = part("timezone")
-            return Schedule.of(part("expression"), ZoneInfo(zone) if isinstance(zone, str) else zone)
-        delta = part("delta") if self.timetable_is(DELTA_TIMETABLES) else None
-        return Schedule(interval=int(delta.total_seconds()) if isinstance(delta, timedelta) else 0)
 
     @private_names()
     def triggering_events(self) -> list[AssetWrite]:
