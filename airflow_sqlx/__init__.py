@@ -6,7 +6,7 @@ if TYPE_CHECKING:
     from airflow_sqlx.provider.dags.factory import SqlxDag, SqlxTaskGroup
     from airflow_sqlx.provider.dags.loader import load_dags
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["SqlxDag", "SqlxTaskGroup", "load_dags"]
 
 _MODULES = {"SqlxDag": "factory", "SqlxTaskGroup": "factory", "load_dags": "loader"}
