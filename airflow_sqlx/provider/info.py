@@ -11,7 +11,7 @@ def get_provider_info() -> dict[str, Any]:
     options = {
         key: {
             "description": description,
-            "version_added": "0.1.0",
+            "version_added": None,
             "type": {int: "integer", float: "float", str: "string"}[types[key]],
             "example": None,
             "default": str(getattr(defaults, key)),
