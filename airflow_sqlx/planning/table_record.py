@@ -75,7 +75,8 @@ class TableRecord(Struct, frozen=True, kw_only=True):
         moment, reach = whole_minute(date.moment), whole_minute(date.reach)
         dates = joined([*self.dates, (moment, moment)], _MOST_RANGES)
         record = replace(self, dates=dates, latest_key=date.key if moment >= self.latest else self.latest_key)
-        return replace(record, furthest=reach, furthest_key=date.key) if reach >= max(self.furthest, 1) else record
+        is_furthest = reach > 0 and (reach, moment) >= (self.furthest, self.latest)
+        return replace(record, furthest=reach, furthest_key=date.key) if is_furthest else record
 
     def labels(self) -> dict[str, str]:
         """Return the record as labels."""

@@ -1,6 +1,7 @@
 """Works out which date a run loads, from its logical date and its vars."""
 
 import re
+import time
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -72,7 +73,8 @@ def date_of_table(date: RunDate, values: Mapping[str, str], given: Collection[st
     reach, is_given = max(moments)
     moment = date.logical if date.logical and not is_given else date.moment
     loaded = _loaded(values.values(), moment, date.period, default=date.loaded)
-    return replace(date, moment=moment, offset=loaded - moment, reach=reach)
+    # A window that is left open with a date far ahead has loaded nothing beyond today.
+    return replace(date, moment=moment, offset=loaded - moment, reach=min(reach, int(time.time())))
 
 
 def _loaded(values: Iterable[str], moment: int, period: int, *, default: int) -> int:

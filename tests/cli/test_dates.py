@@ -2,7 +2,7 @@
 
 import subprocess
 import time
-from datetime import date
+from datetime import date, timedelta
 
 import pytest
 
@@ -342,6 +342,15 @@ def test_days_that_a_wider_window_has_caught_up_on_are_not_loaded_again(shop):
     shop.run(2)
     shop.run(3)
     assert shop.column() == [1, 2, 3, 11]
+
+
+def test_a_window_that_was_once_left_open_does_not_make_later_days_look_loaded(shop):
+    table = f"{SAME_ROW} and {DAY.replace('vars.day', 'vars.until')} is not null"
+    folder = shop.write(t=table, airflow_yaml='vars: {day: "{{ ds }}", until: "{{ macros.ds_add(ds, 1) }}"}')
+    assert shop.cli("run", folder, "--vars", "day=2026-01-01,until=2099-12-31").code == 0
+    for days in (2, 3):
+        assert shop.cli("run", folder, "--date", f"{date.today() + timedelta(days)}").code == 0
+    assert shop.column() == [7, 7, 7]
 
 
 def test_an_hour_set_by_hand_may_be_spelt_without_its_zone(shop):
