@@ -185,7 +185,8 @@ def test_a_stored_manifest_previews_the_tasks_that_ran(page, dag_id):
 def test_the_page_reads_reports_of_a_success_a_failed_assertion_and_an_early_failure(upgrade, page):
     stored = RUNS["checks_failed"]
     upgrade(stored)
-    table, view, check = read(page, "GET report", "shop_checked", run_id=stored["run_id"])["rows"]
+    rows = read(page, "GET report", "shop_checked", run_id=stored["run_id"])["rows"]
+    table, view, check = sorted(rows, key=lambda row: row["task_id"])
     assert (table["state"], table["report"]["mode"], table["report"]["rows_written"]) == ("success", "create", 7)
     assert (check["state"], check["report"]["failing_rows"]) == ("failed", 2)
     assert view["state"] == "failed"
