@@ -54,6 +54,9 @@ def repeat_for(record: TableRecord | None, load: Load) -> Repeat | None:
         return Repeat(overlap=Overlap.LIKELY)
     if record is None:
         return Repeat(overlap=Overlap.POSSIBLE, newest=not load.backfill)
+    if record.has_own_day(date):
+        # Another run's date has loaded it, under another lag.
+        return Repeat(overlap=Overlap.POSSIBLE)
     in_line = date.moment > record.latest and not (load.backfill or date.set_by_hand)
     if record.covered_until is not None and (date.moment <= record.covered_until or not record.settled):
         return Repeat(overlap=Overlap.POSSIBLE, newest=in_line, after_known_build=record.has_known_build)

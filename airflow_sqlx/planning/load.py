@@ -20,6 +20,10 @@ class RunDate(Struct, frozen=True, kw_only=True, omit_defaults=True):
     offset: int = 0
     # For one table: the latest date among the vars that its SQL holds, or 0.
     reach: int = 0
+    # For one table: that date, if no other date of the schedule would give it. Else 0.
+    own_day: int = 0
+    # The date vars that tell this run from the schedule's dates before and after it, as a month's start does not.
+    own_vars: tuple[str, ...] = ()
     # The time since the schedule's date before, where that is shorter than `period`, as on a Friday. Else 0.
     gap: int = 0
     on_schedule: bool = False

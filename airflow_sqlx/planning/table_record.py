@@ -10,7 +10,7 @@ from hashlib import sha256
 from msgspec import Struct, json
 from msgspec.structs import replace
 
-from airflow_sqlx.planning.dates import Ranges, joined
+from airflow_sqlx.planning.dates import Ranges, holds, joined
 from airflow_sqlx.planning.load import RunDate
 from airflow_sqlx.planning.plan import PlanError
 
@@ -48,6 +48,8 @@ class TableRecord(Struct, frozen=True, kw_only=True):
     # distance from it can change.
     furthest: int = 0
     furthest_key: str = ""
+    # The own days of its writes. They are `dates` with another lag, until the lag changes.
+    days: Ranges = ()
     # When the last write since the build ended, in milliseconds since the epoch.
     written_at: int = 0
     # Rows of dates up to this one may be there although `dates` lacks them, as after a build of every date.
@@ -70,11 +72,17 @@ class TableRecord(Struct, frozen=True, kw_only=True):
         reach = whole_minute(date.reach)
         return 0 < reach < self.furthest or (0 < reach == self.furthest and self.latest_key != self.furthest_key)
 
+    def has_own_day(self, date: RunDate) -> bool:
+        """Return whether an earlier write's var may have held this date's own day."""
+        return date.own_day > 0 and holds(self.days, [(whole_minute(date.own_day),) * 2])
+
     def with_date(self, date: RunDate) -> "TableRecord":
         """Return the record once a write for this date has committed."""
         moment, reach = whole_minute(date.moment), whole_minute(date.reach)
         dates = joined([*self.dates, (moment, moment)], _MOST_RANGES)
-        record = replace(self, dates=dates, latest_key=date.key if moment >= self.latest else self.latest_key)
+        days = joined([*self.days, (whole_minute(date.own_day),) * 2], _MOST_RANGES) if date.own_day else self.days
+        latest_key = date.key if moment >= self.latest else self.latest_key
+        record = replace(self, dates=dates, days=days, latest_key=latest_key)
         is_furthest = reach > 0 and (reach, moment) >= (self.furthest, self.latest)
         return replace(record, furthest=reach, furthest_key=date.key) if is_furthest else record
 
@@ -82,13 +90,15 @@ class TableRecord(Struct, frozen=True, kw_only=True):
         """Return the record as labels."""
         until, pending = self.covered_until, self.pending
         write = pending and f"{pending.task}_{pending.number}_{_minutes(pending.date.moment)}_{pending.date.key}"
+        furthest = f"{_minutes(self.furthest)}_{self.furthest_key}"
         # The pending write's own label has no room for the date in its vars.
-        reach = f"{_minutes(self.furthest)}_{self.furthest_key}_{_minutes(pending.date.reach) if pending else ''}"
+        in_vars = f"{_minutes(pending.date.reach)}_{_minutes(pending.date.own_day)}" if pending else "0_0"
         return {
             "sqlx_format": str(FORMAT),
             "sqlx_built": f"{self.built_at}_{self.build_key}_{self.builder}",
-            "sqlx_dates": "_".join(f"{_minutes(first)}-{_minutes(last)}" for first, last in self.dates) or _NONE,
-            "sqlx_latest": f"{self.written_at}_{self.latest_key}_{reach}",
+            "sqlx_dates": _label(self.dates),
+            "sqlx_days": _label(self.days),
+            "sqlx_latest": f"{self.written_at}_{self.latest_key}_{furthest}_{in_vars}",
             "sqlx_covers": _NONE if until is None else f"{_minutes(until)}_{'closed' if self.settled else 'open'}",
             "sqlx_write": write or _NONE,
         }
@@ -130,19 +140,19 @@ def whole_minute(moment: int) -> int:
 
 def _decoded(labels: Mapping[str, str]) -> TableRecord:
     built_at, build_key, builder = labels["sqlx_built"].split("_")
-    written_at, latest_key, furthest, furthest_key, reach = labels["sqlx_latest"].split("_")
-    ranges = (each.split("-") for each in labels["sqlx_dates"].split("_") if each)
+    written_at, latest_key, furthest, furthest_key, reach, own_day = labels["sqlx_latest"].split("_")
     until, _, state = labels["sqlx_covers"].partition("_")
     pending = None
     if labels["sqlx_write"]:
         task, number, minutes, key = labels["sqlx_write"].split("_")
-        date = RunDate(moment=_seconds(minutes), key=key, reach=_seconds(reach))
+        date = RunDate(moment=_seconds(minutes), key=key, reach=_seconds(reach), own_day=_seconds(own_day))
         pending = PendingWrite(task, int(number), date)
     return TableRecord(
         built_at=int(built_at),
         build_key=build_key,
         builder=builder,
-        dates=tuple((_seconds(first), _seconds(last)) for first, last in ranges),
+        dates=_ranges(labels["sqlx_dates"]),
+        days=_ranges(labels["sqlx_days"]),
         latest_key=latest_key,
         furthest=_seconds(furthest),
         furthest_key=furthest_key,
@@ -151,6 +161,15 @@ def _decoded(labels: Mapping[str, str]) -> TableRecord:
         settled=state != "open",
         pending=pending,
     )
+
+
+def _label(ranges: Ranges) -> str:
+    return "_".join(f"{_minutes(first)}-{_minutes(last)}" for first, last in ranges) or _NONE
+
+
+def _ranges(label: str) -> Ranges:
+    ends = (each.split("-") for each in label.split("_") if each)
+    return tuple((_seconds(first), _seconds(last)) for first, last in ends)
 
 
 def _minutes(moment: int) -> str:

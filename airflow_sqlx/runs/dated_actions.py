@@ -83,7 +83,8 @@ class DatedActions:
 
         targets = {table.target, *reachable([table.target], dated_inputs)}
         sql = " ".join(text for each in targets for text in _texts(self._builder(each)))
-        return {name: value for name, value in values.items() if value in sql}
+        # JavaScript often takes the dashes out, for a shard's name.
+        return {name: value for name, value in values.items() if value in sql or value.replace("-", "") in sql}
 
     def upstream(self, action: Action, most: int = 200) -> tuple[Table, ...]:
         """Return the nearest tables and views upstream of the action, the farthest first."""

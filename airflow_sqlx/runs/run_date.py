@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import islice
@@ -22,6 +22,9 @@ _READS_DATE = re.compile(
     r"|\w*data_interval_\w+|dag_run|ti|task_instance|triggering_\w+_events)\b"
 )
 _ONLY_A_DATE = re.compile(r"\d{4}(?:[-/_]?\d\d){0,2}")
+_MONTH = re.compile(r"((?:19|20)\d\d)[-/_]?(\d\d)")
+_DAY_FORMAT = re.compile(r"""['"]((?=[^'"]*%[Yy])(?=[^'"]*%-?[dj])[^'"]*)['"]""")
+_EPOCH_SECONDS = re.compile(r"\d{10}(?:\.\d+)?")
 _HOUR = 3600
 _DATES_TRIED = 400
 
@@ -45,19 +48,24 @@ def run_date(
     values = {name: variables[name] for name in date_vars(options, given)}
     by_hand = {name: value for name, value in values.items() if name in given}
     logical = int(logical_date.timestamp())
-    moment = _run_that_gives(by_hand, options.vars, schedule, min(_moments(by_hand.values()), default=logical))
+    near = min(_moments(_in_iso(by_hand, options.vars).values()), default=logical)
+    moment = _run_that_gives(by_hand, options.vars, schedule, near)
     if not values:
         return RunDate(moment=moment, on_schedule=on_schedule)
-    times = [value for value in values.values() if not _ONLY_A_DATE.fullmatch(value)]
+    dates = _in_iso(values, options.vars).values()
+    times = [value for value in dates if not _ONLY_A_DATE.fullmatch(value)]
     period = schedule.period_at(moment) if schedule.is_known else _HOUR if any(map(_has_digits, times)) else DAY
     gap = moment - schedule.before(moment) if schedule.cron and schedule.may_run_at(moment) else period
     if not times:
         period, gap = max(period, DAY), max(gap, DAY)
+    # A day on which the clocks go back is longer than its period.
+    following = max(moment + period, schedule.after(moment) if schedule.cron else 0)
     return RunDate(
         moment=moment,
         key=digest(values),
         period=period,
-        offset=_loaded(values.values(), moment, period, default=moment) - moment,
+        offset=_loaded(dates, moment, period, default=moment) - moment,
+        own_vars=_own_vars(values, options.vars, schedule, (moment - gap, moment, following)),
         gap=gap if gap < period else 0,
         on_schedule=on_schedule,
         set_by_hand=bool(by_hand),
@@ -65,16 +73,39 @@ def run_date(
     )
 
 
-def date_of_table(date: RunDate, values: Mapping[str, str], given: Collection[str]) -> RunDate:
+def date_of_table(
+    date: RunDate, values: Mapping[str, str], variables: Mapping[str, str], given: Collection[str]
+) -> RunDate:
     """Return a run's date for a table whose SQL holds only these of its date vars. The run has set `given` itself."""
-    moments = [(moment, name in given) for name, value in values.items() for moment in _moments([value])]
+    values, now = _in_iso(values, variables), int(time.time())
+    starts = {name: "-".join((*month.groups(), "01")) for name in values if (month := _MONTH.fullmatch(values[name]))}
+    moments = [
+        (moment, name in given, name in date.own_vars)
+        for name, value in {**values, **starts}.items()
+        for moment in _moments([value])
+    ]
     if not moments:
         return date
-    reach, is_given = max(moments)
+    reach, is_given, is_own = max(moments)
     moment = date.logical if date.logical and not is_given else date.moment
     loaded = _loaded(values.values(), moment, date.period, default=date.loaded)
     # A window that is left open with a date far ahead has loaded nothing beyond today.
-    return replace(date, moment=moment, offset=loaded - moment, reach=min(reach, int(time.time())))
+    own_day = reach if is_own and not (is_given and reach > now) else 0
+    return replace(date, moment=moment, offset=loaded - moment, reach=min(reach, now), own_day=own_day)
+
+
+def _own_vars(
+    names: Collection[str], variables: Mapping[str, str], schedule: Schedule, moments: Sequence[int]
+) -> tuple[str, ...]:
+    """Return the date vars that have another value at each of these moments. A project's only one is its date."""
+    if len(names) == 1:
+        return tuple(names)
+    own = []
+    for name in names:
+        with suppress(VariableError):
+            values = {_rendered({name: variables.get(name, "")}, schedule, moment)[name] for moment in moments}
+            own += [name] if len(values) == len(moments) else []
+    return tuple(own)
 
 
 def _loaded(values: Iterable[str], moment: int, period: int, *, default: int) -> int:
@@ -90,11 +121,30 @@ def _run_that_gives(values: Mapping[str, str], variables: Mapping[str, str], sch
     # A template that needs Airflow cannot be tried on other dates.
     with suppress(VariableError):
         for moment in islice(schedule.around(near), _DATES_TRIED) if templates else ():
-            start, end = (datetime.fromtimestamp(each, UTC) for each in (moment, schedule.interval_end(moment)))
-            rendered = render_outside_airflow(templates, start, schedule.zone, end)
+            rendered = _rendered(templates, schedule, moment)
             if [_moments([rendered[name]]) or rendered[name] for name in templates] == wanted:
                 return moment
     return near
+
+
+def _rendered(templates: Mapping[str, str], schedule: Schedule, moment: int) -> dict[str, str]:
+    start, end = (datetime.fromtimestamp(each, UTC) for each in (moment, schedule.interval_end(moment)))
+    return render_outside_airflow(templates, start, schedule.zone, end)
+
+
+def _in_iso(values: Mapping[str, str], variables: Mapping[str, str]) -> dict[str, str]:
+    """Return the values, with those that their templates write in a format of their own as ISO dates or times."""
+    written = dict(values)
+    for name, value in values.items():
+        template = variables.get(name, "")
+        # A format that repeats a field, as a path may, fails as a regular expression.
+        with suppress(ValueError, re.error):
+            if "timestamp" in template and _EPOCH_SECONDS.fullmatch(value):
+                written[name] = datetime.fromtimestamp(float(value), UTC).isoformat()
+            elif formats := _DAY_FORMAT.findall(template):
+                moment = datetime.strptime(value, form := formats[-1].replace("%-", "%"))
+                written[name] = (moment if "%H" in form or "%I" in form else moment.date()).isoformat()
+    return written
 
 
 def _has_digits(value: str) -> bool:

@@ -288,6 +288,54 @@ def test_days_are_not_loaded_again_after_the_var_is_given_a_longer_lag(shop, tab
     assert shop.column() == [1, 2, 3, 11]
 
 
+@pytest.mark.parametrize(
+    ("form", "columns", "other", "runs"),
+    [
+        ("%Y-%m-%d", "id", "", [(2, 3), (2, 4), (2, 5), (0, 2), (0, 1)]),
+        ("%Y-%m-%d", "id, day", "{{ ds }}", [(0, 1), (0, 2), (1, 3), (1, 4)]),
+        ("%Y%m%d", "id", "{{ ts }}", [(0, 1), (0, 2), (1, 3), (1, 4)]),
+        ("%d.%m.%Y", "id, day", "", [(0, 1), (0, 2), (2, 3), (2, 4), (2, 5)]),
+        ("%m/%d/%y", "id", "{{ ds[:8] }}01", [(0, 1), (0, 2), (2, 3), (2, 4), (2, 5)]),
+    ],
+    ids=["an earlier date", "a second var", "a var with the time", "day first", "month first"],
+)
+def test_each_day_is_loaded_once_under_changing_lags(shop, form, columns, other, runs):
+    day = f"parse_date('{form}', '${{dataform.projectConfig.vars.day}}')"
+    shop.define(f"{INCREMENTAL} select {columns} from ${{ref('src')}} where day = {day}")
+    for lag, run in runs:
+        shop.write(airflow_yaml='schedule: "@daily"\n' + lagging(lag, form).replace('"}', f'", other: "{other}"}}'))
+        shop.run(run)
+    assert shop.column() == [1, 2, 3, 11]
+
+
+@pytest.mark.parametrize(
+    ("schedule", "template", "value", "runs"),
+    [
+        ("@monthly", "macros.ds_add(ds, -28 * LAG)[:7]", "'VAR'", [f"2026-0{n}-01" for n in (3, 4, 5, 6)]),
+        ("@daily", "logical_date.int_timestamp - 86400 * LAG", "VAR", [f"2026-01-0{n}" for n in (3, 4, 5, 6)]),
+        ("@daily", "macros.ds_add(ds, -LAG)", "NODASH", [f"2026-01-0{n}" for n in (3, 4, 5, 6)]),
+    ],
+    ids=["a month", "seconds", "dashes taken out"],
+)
+def test_a_longer_lag_is_seen_however_the_date_is_spelt(shop, schedule, template, value, runs):
+    var = "dataform.projectConfig.vars.day"
+    value = value.replace("VAR", f"${{{var}}}").replace("NODASH", f"${{{var}.replace(/-/g, '')}}")
+    for lag, run in zip("0022", runs, strict=True):
+        settings = f'schedule: "{schedule}"\nvars: {{day: "{{{{ {template} }}}}", now: "{{{{ ts }}}}"}}'
+        folder = shop.write(t=f"{INCREMENTAL} select {value} as id", airflow_yaml=settings.replace("LAG", lag))
+        assert shop.cli("run", folder, "--date", run).code == 0
+    assert len(shop.column()) == len(set(shop.column())) == 2
+
+
+def test_the_hours_of_one_day_are_not_taken_for_each_other(shop):
+    settings = 'schedule: "@hourly"\nvars: {day: "{{ ds }}", hour: "{{ logical_date.hour }}"}'
+    folder = shop.write(t=f"{SAME_ROW} and ${{dataform.projectConfig.vars.hour}} < 24", airflow_yaml=settings)
+    for hour in ("00", "01", "23"):
+        flags = ("--from", f"2026-01-01T{hour}:00", "--to", f"2026-01-01T{hour}:00")
+        assert shop.cli("run", folder, *flags).code == 0
+    assert shop.column() == [7] * 3
+
+
 def test_a_var_for_last_month_does_not_make_a_new_day_s_equal_rows_look_loaded(shop):
     last_month = "{{ macros.ds_add(ds[:8] ~ '01', -1)[:8] }}01"
     settings = f'vars: {{day: "{{{{ ds }}}}", since: "{last_month}"}}'
