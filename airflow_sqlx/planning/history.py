@@ -54,8 +54,7 @@ def repeat_for(record: TableRecord | None, load: Load) -> Repeat | None:
         return Repeat(overlap=Overlap.LIKELY)
     if record is None:
         return Repeat(overlap=Overlap.POSSIBLE, newest=not load.backfill)
-    if record.has_own_day(date):
-        # Another run's date has loaded it, under another lag.
+    if record.had_before_edit(date):
         return Repeat(overlap=Overlap.POSSIBLE)
     in_line = date.moment > record.latest and not (load.backfill or date.set_by_hand)
     if record.covered_until is not None and (date.moment <= record.covered_until or not record.settled):
@@ -74,8 +73,8 @@ def _was_written(record: TableRecord, date: RunDate) -> bool:
     next_day = moment // DAY > record.latest // DAY and date.period <= DAY
     if moment > record.latest and (date.on_schedule or next_day) and not date.set_by_hand:
         return False
-    back = date.gap or date.period
-    return bool(common(record.dates, ((moment - back + 1, moment + date.period - 1),)))
+    back, ahead = date.gap or date.period, date.short_period or date.period
+    return bool(common(record.dates, ((moment - back + 1, moment + ahead - 1),)))
 
 
 def refresh_is_due(

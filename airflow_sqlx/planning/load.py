@@ -20,12 +20,17 @@ class RunDate(Struct, frozen=True, kw_only=True, omit_defaults=True):
     offset: int = 0
     # For one table: the latest date among the vars that its SQL holds, or 0.
     reach: int = 0
-    # For one table: that date, if no other date of the schedule would give it. Else 0.
+    # For one table: the earliest and the latest date among those of its vars that are not steady, or 0.
     own_day: int = 0
-    # The date vars that tell this run from the schedule's dates before and after it, as a month's start does not.
-    own_vars: tuple[str, ...] = ()
+    last_own_day: int = 0
+    # The date vars that the schedule's date before or after shares, such as a month's start beside a day.
+    steady_vars: tuple[str, ...] = ()
+    # A digest of the date vars' templates.
+    templates: str = ""
     # The time since the schedule's date before, where that is shorter than `period`, as on a Friday. Else 0.
     gap: int = 0
+    # The time until its next date, where a change of the clocks makes that shorter than `period`. Else 0.
+    short_period: int = 0
     on_schedule: bool = False
     # Whether the run replaced a date var's template with a value of its own.
     set_by_hand: bool = False

@@ -48,8 +48,10 @@ class TableRecord(Struct, frozen=True, kw_only=True):
     # distance from it can change.
     furthest: int = 0
     furthest_key: str = ""
-    # The own days of its writes. They are `dates` with another lag, until the lag changes.
+    # The own days of its writes, the templates of the last, and the latest day that other templates gave.
     days: Ranges = ()
+    templates: str = ""
+    edited_until: int = 0
     # When the last write since the build ended, in milliseconds since the epoch.
     written_at: int = 0
     # Rows of dates up to this one may be there although `dates` lacks them, as after a build of every date.
@@ -72,9 +74,17 @@ class TableRecord(Struct, frozen=True, kw_only=True):
         reach = whole_minute(date.reach)
         return 0 < reach < self.furthest or (0 < reach == self.furthest and self.latest_key != self.furthest_key)
 
-    def has_own_day(self, date: RunDate) -> bool:
-        """Return whether an earlier write's var may have held this date's own day."""
-        return date.own_day > 0 and holds(self.days, [(whole_minute(date.own_day),) * 2])
+    def had_before_edit(self, date: RunDate) -> bool:
+        """Return whether this date's own day may have been loaded under other templates, and so by another date."""
+        if date.templates != self.templates and 0 < whole_minute(date.last_own_day) == self.furthest:
+            return True
+        day = whole_minute(date.own_day)
+        return 0 < day <= self.with_templates(date).edited_until and holds(self.days, [(day, day)])
+
+    def with_templates(self, date: RunDate) -> "TableRecord":
+        """Return the record as a write under this date's templates finds it."""
+        edited = self.days and date.templates != self.templates
+        return replace(self, templates=date.templates, edited_until=self.days[-1][1] if edited else self.edited_until)
 
     def with_date(self, date: RunDate) -> "TableRecord":
         """Return the record once a write for this date has committed."""
@@ -90,15 +100,16 @@ class TableRecord(Struct, frozen=True, kw_only=True):
         """Return the record as labels."""
         until, pending = self.covered_until, self.pending
         write = pending and f"{pending.task}_{pending.number}_{_minutes(pending.date.moment)}_{pending.date.key}"
-        furthest = f"{_minutes(self.furthest)}_{self.furthest_key}"
         # The pending write's own label has no room for the date in its vars.
-        in_vars = f"{_minutes(pending.date.reach)}_{_minutes(pending.date.own_day)}" if pending else "0_0"
+        reach = f"{_minutes(self.furthest)}_{self.furthest_key}_{_minutes(pending.date.reach) if pending else ''}"
+        own_day = _minutes(pending.date.own_day if pending else 0)
         return {
             "sqlx_format": str(FORMAT),
             "sqlx_built": f"{self.built_at}_{self.build_key}_{self.builder}",
             "sqlx_dates": _label(self.dates),
             "sqlx_days": _label(self.days),
-            "sqlx_latest": f"{self.written_at}_{self.latest_key}_{furthest}_{in_vars}",
+            "sqlx_vars": f"{_minutes(self.edited_until)}_{self.templates}_{own_day}",
+            "sqlx_latest": f"{self.written_at}_{self.latest_key}_{reach}",
             "sqlx_covers": _NONE if until is None else f"{_minutes(until)}_{'closed' if self.settled else 'open'}",
             "sqlx_write": write or _NONE,
         }
@@ -140,7 +151,8 @@ def whole_minute(moment: int) -> int:
 
 def _decoded(labels: Mapping[str, str]) -> TableRecord:
     built_at, build_key, builder = labels["sqlx_built"].split("_")
-    written_at, latest_key, furthest, furthest_key, reach, own_day = labels["sqlx_latest"].split("_")
+    written_at, latest_key, furthest, furthest_key, reach = labels["sqlx_latest"].split("_")
+    edited_until, templates, own_day = labels["sqlx_vars"].split("_")
     until, _, state = labels["sqlx_covers"].partition("_")
     pending = None
     if labels["sqlx_write"]:
@@ -153,6 +165,8 @@ def _decoded(labels: Mapping[str, str]) -> TableRecord:
         builder=builder,
         dates=_ranges(labels["sqlx_dates"]),
         days=_ranges(labels["sqlx_days"]),
+        templates=templates,
+        edited_until=_seconds(edited_until),
         latest_key=latest_key,
         furthest=_seconds(furthest),
         furthest_key=furthest_key,

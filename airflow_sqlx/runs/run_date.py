@@ -48,25 +48,27 @@ def run_date(
     values = {name: variables[name] for name in date_vars(options, given)}
     by_hand = {name: value for name, value in values.items() if name in given}
     logical = int(logical_date.timestamp())
-    near = min(_moments(_in_iso(by_hand, options.vars).values()), default=logical)
-    moment = _run_that_gives(by_hand, options.vars, schedule, near)
+    moment = _run_that_gives(by_hand, options.vars, schedule, min(_moments(by_hand.values()), default=logical))
     if not values:
         return RunDate(moment=moment, on_schedule=on_schedule)
-    dates = _in_iso(values, options.vars).values()
-    times = [value for value in dates if not _ONLY_A_DATE.fullmatch(value)]
+    times = [value for value in values.values() if not _ONLY_A_DATE.fullmatch(value)]
     period = schedule.period_at(moment) if schedule.is_known else _HOUR if any(map(_has_digits, times)) else DAY
-    gap = moment - schedule.before(moment) if schedule.cron and schedule.may_run_at(moment) else period
+    on_cron = schedule.cron and schedule.may_run_at(moment)
+    gap, ahead = (moment - schedule.before(moment), schedule.after(moment) - moment) if on_cron else (period, period)
     if not times:
-        period, gap = max(period, DAY), max(gap, DAY)
-    # A day on which the clocks go back is longer than its period.
-    following = max(moment + period, schedule.after(moment) if schedule.cron else 0)
+        # Runs within a day share their date, but a day of 23 hours is a whole one.
+        period, gap, ahead = (max(period, DAY), *(each if each >= DAY - _HOUR else DAY for each in (gap, ahead)))
+    around = (moment - gap, moment, moment + ahead) if schedule.is_known else (moment - DAY, moment, moment + DAY)
+    templates = {name: options.vars[name] for name in date_vars(options)}
     return RunDate(
         moment=moment,
         key=digest(values),
         period=period,
-        offset=_loaded(dates, moment, period, default=moment) - moment,
-        own_vars=_own_vars(values, options.vars, schedule, (moment - gap, moment, following)),
+        offset=_loaded(values.values(), moment, period, default=moment) - moment,
+        steady_vars=_steady(templates, schedule, around) if len(values) > 1 else (),
+        templates=digest(templates),
         gap=gap if gap < period else 0,
+        short_period=ahead if ahead < period else 0,
         on_schedule=on_schedule,
         set_by_hand=bool(by_hand),
         logical=logical if by_hand else 0,
@@ -77,35 +79,29 @@ def date_of_table(
     date: RunDate, values: Mapping[str, str], variables: Mapping[str, str], given: Collection[str]
 ) -> RunDate:
     """Return a run's date for a table whose SQL holds only these of its date vars. The run has set `given` itself."""
-    values, now = _in_iso(values, variables), int(time.time())
-    starts = {name: "-".join((*month.groups(), "01")) for name in values if (month := _MONTH.fullmatch(values[name]))}
-    moments = [
-        (moment, name in given, name in date.own_vars)
-        for name, value in {**values, **starts}.items()
-        for moment in _moments([value])
-    ]
-    if not moments:
+    now = int(time.time())
+    moving = {name: value for name, value in values.items() if name not in date.steady_vars}
+    days = [(day, name in given) for name in moving for day in _days(moving[name], variables.get(name, ""))]
+    # A window that is left open with a date far ahead has loaded nothing beyond today.
+    own = [day for day, is_given in days if day <= now or not is_given]
+    date = replace(date, own_day=min(own, default=0), last_own_day=max(own, default=0))
+    if not (moments := _moments(values.values())):
         return date
-    reach, is_given, is_own = max(moments)
+    # If all the vars that show in its SQL are steady, JavaScript may have rewritten the one that was set.
+    is_given = max(days)[1] if days else not moving or any(name in given for name in values)
     moment = date.logical if date.logical and not is_given else date.moment
     loaded = _loaded(values.values(), moment, date.period, default=date.loaded)
-    # A window that is left open with a date far ahead has loaded nothing beyond today.
-    own_day = reach if is_own and not (is_given and reach > now) else 0
-    return replace(date, moment=moment, offset=loaded - moment, reach=min(reach, now), own_day=own_day)
+    return replace(date, moment=moment, offset=loaded - moment, reach=min(max(moments), now))
 
 
-def _own_vars(
-    names: Collection[str], variables: Mapping[str, str], schedule: Schedule, moments: Sequence[int]
-) -> tuple[str, ...]:
-    """Return the date vars that have another value at each of these moments. A project's only one is its date."""
-    if len(names) == 1:
-        return tuple(names)
-    own = []
-    for name in names:
+def _steady(templates: Mapping[str, str], schedule: Schedule, moments: Sequence[int]) -> tuple[str, ...]:
+    """Return the vars whose templates give one value at two of these moments."""
+    steady = []
+    for name, template in templates.items():
         with suppress(VariableError):
-            values = {_rendered({name: variables.get(name, "")}, schedule, moment)[name] for moment in moments}
-            own += [name] if len(values) == len(moments) else []
-    return tuple(own)
+            if len({_rendered({name: template}, schedule, moment)[name] for moment in moments}) < len(moments):
+                steady.append(name)
+    return tuple(steady)
 
 
 def _loaded(values: Iterable[str], moment: int, period: int, *, default: int) -> int:
@@ -132,19 +128,18 @@ def _rendered(templates: Mapping[str, str], schedule: Schedule, moment: int) -> 
     return render_outside_airflow(templates, start, schedule.zone, end)
 
 
-def _in_iso(values: Mapping[str, str], variables: Mapping[str, str]) -> dict[str, str]:
-    """Return the values, with those that their templates write in a format of their own as ISO dates or times."""
-    written = dict(values)
-    for name, value in values.items():
-        template = variables.get(name, "")
-        # A format that repeats a field, as a path may, fails as a regular expression.
-        with suppress(ValueError, re.error):
-            if "timestamp" in template and _EPOCH_SECONDS.fullmatch(value):
-                written[name] = datetime.fromtimestamp(float(value), UTC).isoformat()
-            elif formats := _DAY_FORMAT.findall(template):
-                moment = datetime.strptime(value, form := formats[-1].replace("%-", "%"))
-                written[name] = (moment if "%H" in form or "%I" in form else moment.date()).isoformat()
-    return written
+def _days(value: str, template: str) -> list[int]:
+    """Return the moment that a var holds, if it can be read in the format that its template writes."""
+    if "timestamp" in template and _EPOCH_SECONDS.fullmatch(value):
+        return [int(float(value))]
+    # A week's number can look like a month.
+    if (month := _MONTH.fullmatch(value)) and ("%m" in template or "[:" in template) and "%y" not in template:
+        return _moments(["-".join((*month.groups(), "01"))])
+    # A format that repeats a field, as a path may, fails as a regular expression.
+    with suppress(ValueError, re.error):
+        if formats := _DAY_FORMAT.findall(template):
+            value = datetime.strptime(value, formats[-1].replace("%-", "%")).isoformat()
+    return _moments([value])
 
 
 def _has_digits(value: str) -> bool:

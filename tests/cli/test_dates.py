@@ -327,6 +327,48 @@ def test_a_longer_lag_is_seen_however_the_date_is_spelt(shop, schedule, template
     assert len(shop.column()) == len(set(shop.column())) == 2
 
 
+@pytest.mark.parametrize("other", ["{{ ds }}", "{{ macros.ds_add(ds, -7) }}"], ids=["a later one", "an earlier one"])
+def test_a_lag_of_one_more_day_is_seen_in_a_table_that_reads_a_second_var(shop, other):
+    shop.define(f"{ONE_DAY} and {DAY.replace('vars.day', 'vars.other')} is not null")
+    for lag, run in [(0, 1), (0, 2), (1, 3), (1, 4)]:
+        shop.write(airflow_yaml=lagging(lag).replace('"}', f'", other: "{other}"}}'))
+        shop.run(run)
+    assert shop.column() == [1, 2, 3, 11]
+
+
+@pytest.mark.parametrize(
+    ("settings", "first"),
+    [
+        ('day: "{{ macros.ds_add(ds, -1) }}", other: "{{ ds[:8] }}01", today: "{{ ds }}"', date(2026, 1, 31)),
+        ("""day: "{{ ds }}", other: "{{ logical_date.strftime('%G-%V') }}" """, date(2026, 3, 21)),
+    ],
+    ids=["a month starts", "a week looks like a month"],
+)
+def test_vars_that_never_change_make_no_new_day_look_loaded(shop, settings, first):
+    table = f"{SAME_ROW} and '${{dataform.projectConfig.vars.other}}' != ''"
+    folder = shop.write(t=table, airflow_yaml=f"vars: {{{settings}}}")
+    for days in range(4):
+        assert shop.cli("run", folder, "--date", f"{first + timedelta(days)}").code == 0
+    assert shop.column() == [7] * 4
+
+
+def test_a_day_of_last_month_set_by_hand_is_not_taken_for_the_run_s_date(shop):
+    table = f"{SAME_ROW} and '${{dataform.projectConfig.vars.month}}' != ''"
+    folder = shop.write(t=table, airflow_yaml='vars: {day: "{{ ds }}", month: "{{ ds[:8] }}01"}')
+    for flags in [("2026-02-01",), ("2026-02-02", "--vars", "day=2026-01-30"), ("2026-02-02",)]:
+        assert shop.cli("run", folder, "--date", *flags).code == 0
+    assert shop.column() == [7] * 3
+
+
+@pytest.mark.parametrize("ranges", [[(27, 28), (29, 30)], [(29, 30), (27, 28)]], ids=["in order", "later days first"])
+def test_a_day_of_23_hours_is_not_taken_for_its_neighbour(shop, ranges):
+    settings = 'schedule: "0 6 * * *"\ntimezone: Europe/Paris\nvars: {day: "{{ local_ds }}"}'
+    folder = shop.write(t=SAME_ROW, airflow_yaml=settings)
+    for first, last in ranges:
+        assert shop.cli("run", folder, "--from", f"2026-03-{first}", "--to", f"2026-03-{last}").code == 0
+    assert shop.column() == [7] * 4
+
+
 def test_the_hours_of_one_day_are_not_taken_for_each_other(shop):
     settings = 'schedule: "@hourly"\nvars: {day: "{{ ds }}", hour: "{{ logical_date.hour }}"}'
     folder = shop.write(t=f"{SAME_ROW} and ${{dataform.projectConfig.vars.hour}} < 24", airflow_yaml=settings)
