@@ -54,7 +54,7 @@ def repeat_for(record: TableRecord | None, load: Load) -> Repeat | None:
         return Repeat(overlap=Overlap.LIKELY)
     if record is None:
         return Repeat(overlap=Overlap.POSSIBLE, newest=not load.backfill)
-    if record.had_before_edit(date):
+    if record.had_own_day(date):
         return Repeat(overlap=Overlap.POSSIBLE)
     in_line = date.moment > record.latest and not (load.backfill or date.set_by_hand)
     if record.covered_until is not None and (date.moment <= record.covered_until or not record.settled):

@@ -25,8 +25,10 @@ class RunDate(Struct, frozen=True, kw_only=True, omit_defaults=True):
     last_own_day: int = 0
     # The date vars that the schedule's date before or after shares, such as a month's start beside a day.
     steady_vars: tuple[str, ...] = ()
-    # A digest of the date vars' templates.
-    templates: str = ""
+    # By var, a digest of its distance from the run's date. For one table, only of its own vars.
+    lags: dict[str, str] = {}
+    # For one table: whether it goes by the logical date, although its own day was set by hand.
+    set_back: bool = False
     # The time since the schedule's date before, where that is shorter than `period`, as on a Friday. Else 0.
     gap: int = 0
     # The time until its next date, where a change of the clocks makes that shorter than `period`. Else 0.

@@ -18,6 +18,7 @@ FORMAT = 1
 BUILT_FOR = "sqlx_built_for"
 # A label holds 63 characters. Filling gaps between dates only makes a later write more careful.
 _MOST_RANGES = 4
+_MOST_LAGS = 4
 _LAST_MINUTE = 0xFFFFFFF
 _NONE = "none"
 # Starts the `build_key` of a table that a restore has given rows which no build of ours has made, or is still writing.
@@ -48,10 +49,10 @@ class TableRecord(Struct, frozen=True, kw_only=True):
     # distance from it can change.
     furthest: int = 0
     furthest_key: str = ""
-    # The own days of its writes, the templates of the last, and the latest day that other templates gave.
+    # The own days of its writes, the last one's lags by a digest of the var's name, and the latest day under others.
     days: Ranges = ()
-    templates: str = ""
-    edited_until: int = 0
+    lags: dict[str, str] = {}
+    old_lag_until: int = 0
     # When the last write since the build ended, in milliseconds since the epoch.
     written_at: int = 0
     # Rows of dates up to this one may be there although `dates` lacks them, as after a build of every date.
@@ -74,17 +75,22 @@ class TableRecord(Struct, frozen=True, kw_only=True):
         reach = whole_minute(date.reach)
         return 0 < reach < self.furthest or (0 < reach == self.furthest and self.latest_key != self.furthest_key)
 
-    def had_before_edit(self, date: RunDate) -> bool:
-        """Return whether this date's own day may have been loaded under other templates, and so by another date."""
-        if date.templates != self.templates and 0 < whole_minute(date.last_own_day) == self.furthest:
+    def had_own_day(self, date: RunDate) -> bool:
+        """Return whether another date's run may have loaded this one's own day, as it can under another lag."""
+        if self._has_other_lag(date) and 0 < whole_minute(date.last_own_day) == self.furthest:
             return True
         day = whole_minute(date.own_day)
-        return 0 < day <= self.with_templates(date).edited_until and holds(self.days, [(day, day)])
+        return day <= self.with_lags(date).old_lag_until and holds(self.days, [(day, day)])
 
-    def with_templates(self, date: RunDate) -> "TableRecord":
-        """Return the record as a write under this date's templates finds it."""
-        edited = self.days and date.templates != self.templates
-        return replace(self, templates=date.templates, edited_until=self.days[-1][1] if edited else self.edited_until)
+    def with_lags(self, date: RunDate) -> "TableRecord":
+        """Return the record as a write under this date's lags finds it."""
+        until = self.days[-1][1] if self.days and self._has_other_lag(date) else self.old_lag_until
+        # A day that is set by hand has a lag of its own.
+        until = max(until, whole_minute(date.own_day) if date.set_back else 0)
+        return replace(self, lags=_lags(date), old_lag_until=until)
+
+    def _has_other_lag(self, date: RunDate) -> bool:
+        return any(self.lags.get(var, lag) != lag for var, lag in _lags(date).items())
 
     def with_date(self, date: RunDate) -> "TableRecord":
         """Return the record once a write for this date has committed."""
@@ -108,7 +114,7 @@ class TableRecord(Struct, frozen=True, kw_only=True):
             "sqlx_built": f"{self.built_at}_{self.build_key}_{self.builder}",
             "sqlx_dates": _label(self.dates),
             "sqlx_days": _label(self.days),
-            "sqlx_vars": f"{_minutes(self.edited_until)}_{self.templates}_{own_day}",
+            "sqlx_vars": "_".join([_minutes(self.old_lag_until), own_day, *map("-".join, self.lags.items())]),
             "sqlx_latest": f"{self.written_at}_{self.latest_key}_{reach}",
             "sqlx_covers": _NONE if until is None else f"{_minutes(until)}_{'closed' if self.settled else 'open'}",
             "sqlx_write": write or _NONE,
@@ -152,7 +158,7 @@ def whole_minute(moment: int) -> int:
 def _decoded(labels: Mapping[str, str]) -> TableRecord:
     built_at, build_key, builder = labels["sqlx_built"].split("_")
     written_at, latest_key, furthest, furthest_key, reach = labels["sqlx_latest"].split("_")
-    edited_until, templates, own_day = labels["sqlx_vars"].split("_")
+    old_lag_until, own_day, *lags = labels["sqlx_vars"].split("_")
     until, _, state = labels["sqlx_covers"].partition("_")
     pending = None
     if labels["sqlx_write"]:
@@ -165,8 +171,8 @@ def _decoded(labels: Mapping[str, str]) -> TableRecord:
         builder=builder,
         dates=_ranges(labels["sqlx_dates"]),
         days=_ranges(labels["sqlx_days"]),
-        templates=templates,
-        edited_until=_seconds(edited_until),
+        lags=dict(each.split("-") for each in lags),
+        old_lag_until=_seconds(old_lag_until),
         latest_key=latest_key,
         furthest=_seconds(furthest),
         furthest_key=furthest_key,
@@ -175,6 +181,10 @@ def _decoded(labels: Mapping[str, str]) -> TableRecord:
         settled=state != "open",
         pending=pending,
     )
+
+
+def _lags(date: RunDate) -> dict[str, str]:
+    return {digest(name, length=4): lag for name, lag in sorted(date.lags.items())[:_MOST_LAGS]}
 
 
 def _label(ranges: Ranges) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
+from typing import NamedTuple
 
 from airflow_sqlx.graph.model import Action, Operation, Script, Table, Target
 from airflow_sqlx.graph.outline import reachable
@@ -10,6 +11,14 @@ from airflow_sqlx.runs.project import CompiledProject
 from airflow_sqlx.sql.statements import Command, Splitter
 
 _A_DATE = re.compile(r"\b(?:19|20)\d\d-?[01]\d-?[0-3]\d")
+
+
+class Held(NamedTuple):
+    """The names of the date vars that stand in a table's SQL."""
+
+    as_written: tuple[str, ...]
+    # JavaScript often takes them out, for a shard's name.
+    without_dashes: tuple[str, ...] = ()
 
 
 class DatedActions:
@@ -73,18 +82,18 @@ class DatedActions:
                     inputs[target] = ""
         return inputs
 
-    def held_vars(self, table: Action, values: Mapping[str, str]) -> Mapping[str, str]:
+    def held_vars(self, table: Action, values: Mapping[str, str]) -> Held:
         """Return those of the date vars that stand in a table's SQL, or in that of its dated inputs."""
         if len(values) < 2:
-            return values
+            return Held(tuple(values))
 
         def dated_inputs(target: Target) -> list[Target]:
             return [other for other in self._replaced_inputs(target) if self.is_dated(self._builder(other))]
 
         targets = {table.target, *reachable([table.target], dated_inputs)}
         sql = " ".join(text for each in targets for text in _texts(self._builder(each)))
-        # JavaScript often takes the dashes out, for a shard's name.
-        return {name: value for name, value in values.items() if value in sql or value.replace("-", "") in sql}
+        written = tuple(name for name, value in values.items() if value in sql)
+        return Held(written, tuple(name for name in values.keys() - written if values[name].replace("-", "") in sql))
 
     def upstream(self, action: Action, most: int = 200) -> tuple[Table, ...]:
         """Return the nearest tables and views upstream of the action, the farthest first."""

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import islice
@@ -14,6 +14,7 @@ from airflow_sqlx.config.variables import VariableError, is_template, render_out
 from airflow_sqlx.planning.dates import DAY
 from airflow_sqlx.planning.load import RunDate
 from airflow_sqlx.planning.table_record import digest
+from airflow_sqlx.runs.dated_actions import Held
 from airflow_sqlx.runs.schedule import Schedule
 
 # An XCom counts, because it may well be the run's date.
@@ -26,6 +27,7 @@ _MONTH = re.compile(r"((?:19|20)\d\d)[-/_]?(\d\d)")
 _DAY_FORMAT = re.compile(r"""['"]((?=[^'"]*%[Yy])(?=[^'"]*%-?[dj])[^'"]*)['"]""")
 _EPOCH_SECONDS = re.compile(r"\d{10}(?:\.\d+)?")
 _HOUR = 3600
+_MID_MONTH = int(datetime(2001, 6, 15, 12, tzinfo=UTC).timestamp())
 _DATES_TRIED = 400
 
 
@@ -48,60 +50,78 @@ def run_date(
     values = {name: variables[name] for name in date_vars(options, given)}
     by_hand = {name: value for name, value in values.items() if name in given}
     logical = int(logical_date.timestamp())
-    moment = _run_that_gives(by_hand, options.vars, schedule, min(_moments(by_hand.values()), default=logical))
+    near = min(_moments(by_hand.values()), default=logical)
+    # An hour that is set by hand is that of the run's day, although another day's may be nearer.
+    same = _run_that_gives(values, options.vars, schedule, near) if by_hand and by_hand != values else None
+    moment = same or _run_that_gives(by_hand, options.vars, schedule, near) or near
     if not values:
         return RunDate(moment=moment, on_schedule=on_schedule)
     times = [value for value in values.values() if not _ONLY_A_DATE.fullmatch(value)]
     period = schedule.period_at(moment) if schedule.is_known else _HOUR if any(map(_has_digits, times)) else DAY
     on_cron = schedule.cron and schedule.may_run_at(moment)
     gap, ahead = (moment - schedule.before(moment), schedule.after(moment) - moment) if on_cron else (period, period)
-    if not times:
-        # Runs within a day share their date, but a day of 23 hours is a whole one.
-        period, gap, ahead = (max(period, DAY), *(each if each >= DAY - _HOUR else DAY for each in (gap, ahead)))
-    around = (moment - gap, moment, moment + ahead) if schedule.is_known else (moment - DAY, moment, moment + DAY)
     templates = {name: options.vars[name] for name in date_vars(options)}
+
+    def moves(length: int) -> bool:
+        return all(_differs(each, schedule, moment, moment + length) for each in templates.values())
+
+    # A change of the clocks shortens a period, and may give two runs one date in UTC.
+    ahead = ahead if DAY - _HOUR <= ahead < period and moves(ahead) else period
+    if not times:
+        gap = gap if gap == DAY - _HOUR and moves(-gap) else max(gap, DAY)
+        period, ahead = (period, ahead) if period >= DAY else (DAY, DAY)
+    around = (moment - gap, moment, moment + ahead) if schedule.is_known else (moment - DAY, moment, moment + DAY)
+    steady = (name for name in templates if len(values) > 1 and _differs(templates[name], schedule, *around) is False)
     return RunDate(
         moment=moment,
         key=digest(values),
         period=period,
         offset=_loaded(values.values(), moment, period, default=moment) - moment,
-        steady_vars=_steady(templates, schedule, around) if len(values) > 1 else (),
-        templates=digest(templates),
+        steady_vars=tuple(steady),
+        lags={name: digest(_lag(template), length=5) for name, template in templates.items()},
         gap=gap if gap < period else 0,
         short_period=ahead if ahead < period else 0,
         on_schedule=on_schedule,
         set_by_hand=bool(by_hand),
-        logical=logical if by_hand else 0,
+        logical=logical if by_hand and not same else 0,
     )
 
 
 def date_of_table(
-    date: RunDate, values: Mapping[str, str], variables: Mapping[str, str], given: Collection[str]
+    date: RunDate, values: Mapping[str, str], held: Held, variables: Mapping[str, str], given: Collection[str]
 ) -> RunDate:
-    """Return a run's date for a table whose SQL holds only these of its date vars. The run has set `given` itself."""
+    """Return a run's date for a table whose SQL holds only some of its date vars. The run has set `given` itself."""
     now = int(time.time())
-    moving = {name: value for name, value in values.items() if name not in date.steady_vars}
-    days = [(day, name in given) for name in moving for day in _days(moving[name], variables.get(name, ""))]
+    moving = [name for name in (*held.as_written, *held.without_dashes) if name not in date.steady_vars]
+    days = [(day, name in given) for name in moving for day in _days(values[name], variables.get(name, ""))]
     # A window that is left open with a date far ahead has loaded nothing beyond today.
-    own = [day for day, is_given in days if day <= now or not is_given]
-    date = replace(date, own_day=min(own, default=0), last_own_day=max(own, default=0))
-    if not (moments := _moments(values.values())):
+    own = sorted((day, is_given) for day, is_given in days if day <= now or not is_given) or [(0, False)]
+    lags = {name: lag for name, lag in date.lags.items() if name in moving}
+    date = replace(date, own_day=own[0][0], last_own_day=own[-1][0], lags=lags)
+    moments = [(moment, name) for name in held.as_written for moment in _moments([values[name]])]
+    if not moments:
         return date
-    # If all the vars that show in its SQL are steady, JavaScript may have rewritten the one that was set.
-    is_given = max(days)[1] if days else not moving or any(name in given for name in values)
-    moment = date.logical if date.logical and not is_given else date.moment
-    loaded = _loaded(values.values(), moment, date.period, default=date.loaded)
-    return replace(date, moment=moment, offset=loaded - moment, reach=min(max(moments), now))
+    # A month's start says less about the run than a day does.
+    *_, is_given = max((name in given or name in moving, moment, name in given) for moment, name in moments)
+    by_logical = bool(date.logical) and not is_given
+    moment = date.logical if by_logical else date.moment
+    loaded = _loaded((values[name] for name in held.as_written), moment, date.period, default=date.loaded)
+    reach = min(max(moments)[0], now)
+    return replace(date, moment=moment, offset=loaded - moment, reach=reach, set_back=by_logical and own[0][1])
 
 
-def _steady(templates: Mapping[str, str], schedule: Schedule, moments: Sequence[int]) -> tuple[str, ...]:
-    """Return the vars whose templates give one value at two of these moments."""
-    steady = []
-    for name, template in templates.items():
-        with suppress(VariableError):
-            if len({_rendered({name: template}, schedule, moment)[name] for moment in moments}) < len(moments):
-                steady.append(name)
-    return tuple(steady)
+def _differs(template: str, schedule: Schedule, *moments: int) -> bool | None:
+    """Return whether a template gives another value at each of these moments, or None if it needs Airflow."""
+    with suppress(VariableError):
+        return len({_rendered({"": template}, schedule, moment)[""] for moment in moments}) == len(moments)
+    return None
+
+
+def _lag(template: str) -> str:
+    """Return what changes with a template's distance from the run's date, and not with its wording."""
+    with suppress(VariableError):
+        return _rendered({"": template}, Schedule(), _MID_MONTH)[""]
+    return "".join(re.findall(r"-?\d+", template))
 
 
 def _loaded(values: Iterable[str], moment: int, period: int, *, default: int) -> int:
@@ -110,8 +130,10 @@ def _loaded(values: Iterable[str], moment: int, period: int, *, default: int) ->
     return min((each for each in moments if moment - each <= 32 * max(period, DAY)), default=default)
 
 
-def _run_that_gives(values: Mapping[str, str], variables: Mapping[str, str], schedule: Schedule, near: int) -> int:
-    """Return the nearest date of the schedule whose templates give these values, or `near` if none is found."""
+def _run_that_gives(
+    values: Mapping[str, str], variables: Mapping[str, str], schedule: Schedule, near: int
+) -> int | None:
+    """Return the nearest date of the schedule whose templates give these values, if one is found."""
     templates = {name: variables[name] for name in values if is_template(variables.get(name, ""))}
     wanted = [_moments([values[name]]) or values[name] for name in templates]
     # A template that needs Airflow cannot be tried on other dates.
@@ -120,7 +142,7 @@ def _run_that_gives(values: Mapping[str, str], variables: Mapping[str, str], sch
             rendered = _rendered(templates, schedule, moment)
             if [_moments([rendered[name]]) or rendered[name] for name in templates] == wanted:
                 return moment
-    return near
+    return None
 
 
 def _rendered(templates: Mapping[str, str], schedule: Schedule, moment: int) -> dict[str, str]:

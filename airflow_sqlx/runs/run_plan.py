@@ -166,7 +166,8 @@ class PlannedRun:
     def _date_of(self, table: Action) -> RunDate:
         variables, given = self.compiled.graph.settings.vars, self.facts.given
         values = {name: variables[name] for name in date_vars(self.project.options, given) if name in variables}
-        return date_of_table(self.facts.date, self._dated.held_vars(table, values), self.project.options.vars, given)
+        held = self._dated.held_vars(table, values)
+        return date_of_table(self.facts.date, values, held, self.project.options.vars, given)
 
     def keeps_dates(self, action_ids: Iterable[str]) -> bool:
         """Return whether any of these actions adds the run's date to those of other runs, so that each date counts."""

@@ -118,13 +118,13 @@ class TableHistory:
         record = TableRecord(built_at=int(now * 1000), build_key=self._ledger.build_key, builder=self._ledger.digest)
         if not builds_one_date(self._action):
             record = replace(record, covered_until=int(now), settled=False)
-        return record.with_templates(self._load.date).with_date(self._load.date).labels()
+        return record.with_lags(self._load.date).with_date(self._load.date).labels()
 
     def labels_before_write(self) -> dict[str, str]:
         """Return the record with this task's next job as its pending write."""
         record = self.record() or TableRecord(covered_until=int(time.time()), settled=False)
         pending = PendingWrite(self._ledger.digest, len(self._ledger.jobs), self._load.date)
-        return replace(record.with_templates(self._load.date), pending=pending).labels()
+        return replace(record.with_lags(self._load.date), pending=pending).labels()
 
     def record_build(self) -> None:
         """Record a build that could not set labels itself, as when it replaced the rows in place."""

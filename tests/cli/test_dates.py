@@ -369,8 +369,55 @@ def test_a_day_of_23_hours_is_not_taken_for_its_neighbour(shop, ranges):
     assert shop.column() == [7] * 4
 
 
+BY_HOUR = 'vars: {day: "{{ ds }}", hour: "{{ logical_date.hour }}"}'
+HOUR_ROW = f"{INCREMENTAL} select ${{dataform.projectConfig.vars.hour}} as id, {DAY} as day"
+
+
+@pytest.mark.parametrize(
+    "edit", [("{{ ds }}", "{{ds}}"), ('"}', '", month: "{{ ds[:7] }}"}')], ids=["wording", "a var"]
+)
+def test_an_edit_that_changes_no_lag_makes_no_hour_look_loaded(shop, edit):
+    for hour in (1, 2, 3, 4):
+        folder = shop.write(t=HOUR_ROW, airflow_yaml=BY_HOUR.replace(*edit) if hour > 2 else BY_HOUR)
+        assert shop.cli("run", folder, "--date", f"2026-01-01T0{hour}:00").code == 0
+    assert shop.column() == [1, 2, 3, 4]
+
+
+def test_an_hour_set_by_hand_is_that_of_the_run_s_day(shop):
+    folder = shop.write(t=HOUR_ROW, airflow_yaml=f'schedule: "@hourly"\n{BY_HOUR}')
+    for hour, flags in [("01", ()), ("02", ()), ("22", ("--vars", "hour=1")), ("22", ())]:
+        assert shop.cli("run", folder, "--date", f"2026-01-01T{hour}:00", *flags).code == 0
+    assert shop.column() == [1, 2, 22]
+
+
+def test_a_day_set_back_by_hand_is_not_loaded_again_beside_a_later_var(shop):
+    table = f"{ONE_DAY.replace('id, day', 'id')} and day <= {DAY.replace('vars.day', 'vars.today')}"
+    shop.folder = shop.write(src=SOURCE, t=table, airflow_yaml='vars: {day: "{{ ds }}", today: "{{ ds }}"}')
+    shop.backfill(1, 3)
+    shop.run(4, "--vars", "day=2026-01-02")
+    assert shop.column() == [1, 2, 3, 11]
+
+
+def test_nor_is_one_that_is_set_ahead_of_the_schedule(shop):
+    shop.define(f"{ONE_DAY} and day <= {DAY.replace('vars.day', 'vars.today')}")
+    shop.write(airflow_yaml=lagging(3).replace('"}', '", today: "{{ ds }}"}'))
+    shop.run(4)
+    shop.run(4, "--vars", "day=2026-01-02")
+    shop.run(5)
+    shop.run(6)
+    assert shop.column() == [1, 2, 3, 11]
+
+
+def test_two_runs_that_share_a_date_in_utc_when_the_clocks_change_load_it_once(shop):
+    table = f"{INCREMENTAL} select extract(day from {DAY}) as id"
+    folder = shop.write(t=table, airflow_yaml=f'schedule: "30 0 * * *"\ntimezone: Europe/London\n{DAILY}')
+    for first, last in [("03-30", "04-01"), ("03-28", "03-29")]:
+        assert shop.cli("run", folder, "--from", f"2026-{first}", "--to", f"2026-{last}").code == 0
+    assert shop.column() == [28, 29, 30, 31]
+
+
 def test_the_hours_of_one_day_are_not_taken_for_each_other(shop):
-    settings = 'schedule: "@hourly"\nvars: {day: "{{ ds }}", hour: "{{ logical_date.hour }}"}'
+    settings = f'schedule: "@hourly"\n{BY_HOUR}'
     folder = shop.write(t=f"{SAME_ROW} and ${{dataform.projectConfig.vars.hour}} < 24", airflow_yaml=settings)
     for hour in ("00", "01", "23"):
         flags = ("--from", f"2026-01-01T{hour}:00", "--to", f"2026-01-01T{hour}:00")
