@@ -50,9 +50,11 @@ def run_date(
     values = {name: variables[name] for name in date_vars(options, given)}
     by_hand = {name: value for name, value in values.items() if name in given}
     logical = int(logical_date.timestamp())
+    templates = {name: options.vars[name] for name in date_vars(options)}
     near = min(_moments(by_hand.values()), default=logical)
     # An hour that is set by hand is that of the run's day, although another day's may be nearer.
-    same = _run_that_gives(values, options.vars, schedule, near) if by_hand and by_hand != values else None
+    sets_some = by_hand and by_hand.keys() < templates.keys()
+    same = _run_that_gives(values, options.vars, schedule, near) if sets_some else None
     moment = same or _run_that_gives(by_hand, options.vars, schedule, near) or near
     if not values:
         return RunDate(moment=moment, on_schedule=on_schedule)
@@ -60,7 +62,6 @@ def run_date(
     period = schedule.period_at(moment) if schedule.is_known else _HOUR if any(map(_has_digits, times)) else DAY
     on_cron = schedule.cron and schedule.may_run_at(moment)
     gap, ahead = (moment - schedule.before(moment), schedule.after(moment) - moment) if on_cron else (period, period)
-    templates = {name: options.vars[name] for name in date_vars(options)}
 
     def moves(length: int) -> bool:
         return all(_differs(each, schedule, moment, moment + length) for each in templates.values())

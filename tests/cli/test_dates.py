@@ -408,6 +408,14 @@ def test_nor_is_one_that_is_set_ahead_of_the_schedule(shop):
     assert shop.column() == [1, 2, 3, 11]
 
 
+def test_a_day_that_has_no_template_counts_as_itself_beside_a_var_that_has(shop):
+    settings = 'vars: {day: "2026-01-01", today: "{{ ds }}"}\nrun_vars: {day: date}'
+    shop.folder = shop.write(src=SOURCE, t=ONE_DAY.replace("id, day", "id"), airflow_yaml=settings)
+    for run, day in [(6, 1), (7, 2), (4, 1), (7, 3)]:
+        shop.run(run, "--vars", f"day=2026-01-0{day}")
+    assert shop.column() == [1, 2, 3, 11]
+
+
 def test_two_runs_that_share_a_date_in_utc_when_the_clocks_change_load_it_once(shop):
     table = f"{INCREMENTAL} select extract(day from {DAY}) as id"
     folder = shop.write(t=table, airflow_yaml=f'schedule: "30 0 * * *"\ntimezone: Europe/London\n{DAILY}')
