@@ -67,10 +67,10 @@ def run_date(
         return all(_differs(each, schedule, moment, moment + length) for each in templates.values())
 
     # A change of the clocks shortens a period, and may give two runs one date in UTC.
-    ahead = ahead if DAY - _HOUR <= ahead < period and moves(ahead) else period
     if not times:
+        period = max(period, DAY)
         gap = gap if gap == DAY - _HOUR and moves(-gap) else max(gap, DAY)
-        period, ahead = (period, ahead) if period >= DAY else (DAY, DAY)
+    ahead = ahead if DAY - _HOUR <= ahead < period and moves(ahead) else period
     around = (moment - gap, moment, moment + ahead) if schedule.is_known else (moment - DAY, moment, moment + DAY)
     steady = (name for name in templates if len(values) > 1 and _differs(templates[name], schedule, *around) is False)
     return RunDate(

@@ -1,5 +1,6 @@
 """Loading dates again from the command line, judged by the rows that are left."""
 
+import json
 import subprocess
 import time
 from datetime import date, timedelta
@@ -247,8 +248,9 @@ def test_a_date_that_failed_to_load_adds_rows_that_equal_another_date_s(shop):
     assert shop.column() == [7, 7]
 
 
-def lagging(days, form="%Y-%m-%d"):
-    return f"""vars: {{day: "{{{{ macros.ds_format(macros.ds_add(ds, -{days}), '%Y-%m-%d', '{form}') }}}}"}}\n"""
+def lagging(days, form="%Y-%m-%d", **others):
+    day = f"{{{{ macros.ds_format(macros.ds_add(ds, -{days}), '%Y-%m-%d', '{form}') }}}}"
+    return f"vars: {json.dumps({'day': day, **others})}\n"
 
 
 @pytest.mark.parametrize(("lag", "form"), [(1, "%Y-%m-%d"), (3, "%Y/%m/%d"), (2, "%d.%m.%Y")])
@@ -303,7 +305,7 @@ def test_each_day_is_loaded_once_under_changing_lags(shop, form, columns, other,
     day = f"parse_date('{form}', '${{dataform.projectConfig.vars.day}}')"
     shop.define(f"{INCREMENTAL} select {columns} from ${{ref('src')}} where day = {day}")
     for lag, run in runs:
-        shop.write(airflow_yaml='schedule: "@daily"\n' + lagging(lag, form).replace('"}', f'", other: "{other}"}}'))
+        shop.write(airflow_yaml='schedule: "@daily"\n' + lagging(lag, form, other=other))
         shop.run(run)
     assert shop.column() == [1, 2, 3, 11]
 
@@ -331,7 +333,7 @@ def test_a_longer_lag_is_seen_however_the_date_is_spelt(shop, schedule, template
 def test_a_lag_of_one_more_day_is_seen_in_a_table_that_reads_a_second_var(shop, other):
     shop.define(f"{ONE_DAY} and {DAY.replace('vars.day', 'vars.other')} is not null")
     for lag, run in [(0, 1), (0, 2), (1, 3), (1, 4)]:
-        shop.write(airflow_yaml=lagging(lag).replace('"}', f'", other: "{other}"}}'))
+        shop.write(airflow_yaml=lagging(lag, other=other))
         shop.run(run)
     assert shop.column() == [1, 2, 3, 11]
 
@@ -400,7 +402,7 @@ def test_a_day_set_back_by_hand_is_not_loaded_again_beside_a_later_var(shop):
 
 def test_nor_is_one_that_is_set_ahead_of_the_schedule(shop):
     shop.define(f"{ONE_DAY} and day <= {DAY.replace('vars.day', 'vars.today')}")
-    shop.write(airflow_yaml=lagging(3).replace('"}', '", today: "{{ ds }}"}'))
+    shop.write(airflow_yaml=lagging(3, today="{{ ds }}"))
     shop.run(4)
     shop.run(4, "--vars", "day=2026-01-02")
     shop.run(5)
